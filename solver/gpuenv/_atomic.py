@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import os
 import re
 import shutil
@@ -33,11 +34,12 @@ def drafted(name: str) -> str | None:
     return found[1] if (found := re.fullmatch(r"\.(.+)\.[0-9]+\.tmp", name)) else None
 
 
-def _has_ended(process: str) -> bool:
+def has_ended(process: str) -> bool:
+    """Tell whether the process of this number is known to be gone from this machine."""
     try:
         if os.name != "nt":  # where signal 0 is Ctrl-C
             os.kill(int(process), 0)
-    except (OSError, OverflowError) as error:
+    except (OSError, OverflowError, ValueError) as error:
         return isinstance(error, ProcessLookupError)
     return False
 
@@ -45,8 +47,28 @@ def _has_ended(process: str) -> bool:
 def _sweep_drafts(path: Path) -> None:
     """Those of runs that were killed."""
     for name in os.listdir(path.parent):
-        if drafted(name) == path.name and _has_ended(name.split(".")[-2]):
+        if drafted(name) == path.name and has_ended(name.split(".")[-2]):
             path.with_name(name).unlink()
+
+
+def _put_in_place(draft: Path, path: Path) -> None:
+    try:
+        draft.replace(path)
+    except OSError as error:
+        if error.errno != errno.EBUSY:
+            raise
+        # A file that is mounted into a container cannot be replaced, only written into.
+        shutil.copyfile(draft, path)
+        draft.unlink()
+
+
+def unused_path(path: Path) -> Path:
+    """Return the path, with a number added if something is already there."""
+    candidate, number = path, 1
+    while os.path.lexists(candidate):
+        number += 1
+        candidate = path.with_name(f"{path.name}-{number}")
+    return candidate
 
 
 @contextmanager
@@ -62,7 +84,7 @@ def drafting(path: Path, *, durable: bool = True) -> Iterator[Path]:
             flush(draft)
         with suppress(OSError):  # there may be no earlier file, and some file systems have no modes
             shutil.copymode(path, draft)
-        draft.replace(path)
+        _put_in_place(draft, path)
     except BaseException as error:
         with suppress(OSError):
             draft.unlink()

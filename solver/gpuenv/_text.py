@@ -6,6 +6,7 @@ import codecs
 import os
 import re
 import sys
+from collections.abc import Sequence
 from contextlib import nullcontext
 from pathlib import Path
 from typing import IO
@@ -87,6 +88,14 @@ def as_saved(text: str) -> str:
     """A file's text without what copying it from a terminal, a page or a chat has added."""
     plain = re.sub(r"\x1b\[[\d;]*m|[\u200b\ufeff]", "", text).replace("\xa0", " ")
     return re.sub(r"(?m)^```\w*$", "", plain)
+
+
+def some_of(names: Sequence[str], limit: int = 6) -> str:
+    """Join names for a message, and count those past the limit."""
+    listed = ", ".join(names[:limit])
+    if len(names) > limit:
+        return f"{listed} and {len(names) - limit:,} more"
+    return listed
 
 
 def printable(text: str) -> str:

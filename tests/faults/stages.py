@@ -167,7 +167,7 @@ class Scene:
         if status > 0:
             assert (tree := _tree(self.folder)) == self.before, sorted(dict(tree.items() ^ self.before.items()))[:6]
             return False
-        recover(self.folder / "env")
+        recover(self.folder / "env", lambda note: None)
         tree = _tree(self.folder)
         for name in ("environment.yml", "conda-lock.yml"):
             assert tree.get(name) in (self.before.get(name), self.after[name]), name

@@ -4,6 +4,7 @@ import errno
 import json
 import os
 import signal
+import socket
 import threading
 from types import SimpleNamespace
 
@@ -15,7 +16,8 @@ from gpuenv._atomic import drafting
 from gpuenv._conda import Conda
 from gpuenv._conda.backends import Mamba
 from gpuenv._errors import OutsideError
-from gpuenv._install.transaction import building
+from gpuenv._install.journal import Journal
+from gpuenv._install.transaction import building, recover
 from gpuenv._model import Host
 
 
@@ -25,12 +27,15 @@ from gpuenv._model import Host
         (
             "force",
             [
-                ("os.rename < drafting < write_together", "ctrl-c", 0),  # between the lock's two files
-                ("os.rename < _clear_away", "kill", -9),  # it counts, and the old one is still there
+                ("os.rename < _put_in_place < drafting < write_together", "ctrl-c", 0),  # between the lock's two files
+                ("os.rename < scrap < retire", "kill", -9),  # it counts, and the old one is still there
             ],
         ),
-        ("update", [("open < write_together", "full", 4), ("os.rename < drafting < replace_file < _set", "kill", -9)]),
-        ("matrix", [("os.rename < drafting", "kill", -9), ("open < write_records", "full", 4)]),
+        (
+            "update",
+            [("open < write_together", "full", 4), ("os.rename < _put_in_place < drafting < replace_file", "kill", -9)],
+        ),
+        ("matrix", [("os.rename < _put_in_place", "kill", -9), ("open < write_records", "full", 4)]),
     ],
 )
 def test_nothing_is_lost_and_the_next_run_recovers(venv_user, command, trials):
@@ -105,7 +110,12 @@ def test_a_file_system_without_locks_still_takes_an_environment(tmp_path, monkey
 
     monkeypatch.setattr("fcntl.flock", flock)
     monkeypatch.setattr("gpuenv._install.transaction.hold_interrupts", lambda: None)
-    with building(tmp_path / "env", force=False):
+    (tmp_path / "env").mkdir()
+    (tmp_path / "env/.gpuenv-busy").write_text(f"{socket.gethostname()} {os.getppid()}\n")
+    with pytest.raises(OutsideError, match="Another gpuenv"):
+        recover(tmp_path / "env", print)
+    (tmp_path / "env/.gpuenv-busy").write_text(f"{socket.gethostname()} 4194399\n")  # past Linux's last number
+    with building(tmp_path / "env", Journal(), print, force=False, check=lambda: None):
         (tmp_path / "env/pyvenv.cfg").touch()
     assert [path.name for path in tmp_path.rglob("*")] == ["env", "pyvenv.cfg"]
 

@@ -7,7 +7,7 @@ import pytest
 
 from flow.test_day_two import installed
 from flow.world import TORCH, V100
-from gpuenv._install.guard import _set_requirement
+from gpuenv._install.shared_settings import set_pip_guard
 from gpuenv._uv import uv_command
 
 
@@ -75,11 +75,11 @@ def test_pips_settings_stay_whole_when_pip_config_has_rewritten_them(tmp_path, o
     before = settings()[1]
     guarded = before | {("install", "requirement"): [loader.as_uri(), *before.get(("install", "requirement"), [])]}
     for is_rewritten in (False, True, True):
-        _set_requirement(tmp_path, loader)
+        set_pip_guard(tmp_path, enabled=True)
         parser, found = settings()
         assert found == guarded
         if is_rewritten:
             with path.open("w") as file:
                 parser.write(file)
-    _set_requirement(tmp_path, None)
+    set_pip_guard(tmp_path, enabled=False)
     assert settings()[1] == before

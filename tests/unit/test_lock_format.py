@@ -218,7 +218,7 @@ def contents(folder):
 )
 def test_only_force_replaces_what_is_not_ours(tmp_path, name, content, cause):
     files = LockFiles(tmp_path / "new" / "folder")
-    files.write([LOCK], "torch")
+    files.write([LOCK], "torch", print)
     files.check(REQUEST, LOCK.hosts, force=False)
     (files.folder / name).write_text(content() if callable(content) else content)
     with pytest.raises(InputError, match=re.escape(cause)):
@@ -228,8 +228,8 @@ def test_only_force_replaces_what_is_not_ours(tmp_path, name, content, cause):
 
 def test_a_full_disk_leaves_the_old_pair(tmp_path, monkeypatch):
     files, write = LockFiles(tmp_path), Path.write_bytes
-    files.write([LOCK], "torch")
-    before = contents(tmp_path)
+    files.write([LOCK], "torch", print)
+    before, files = contents(tmp_path), LockFiles(tmp_path)
 
     def full(path, data):
         if "conda-lock" in path.name:
@@ -238,14 +238,14 @@ def test_a_full_disk_leaves_the_old_pair(tmp_path, monkeypatch):
 
     monkeypatch.setattr(Path, "write_bytes", full)
     with pytest.raises(OutsideError, match="No space"):
-        files.write([LOCK], "renamed")
+        files.write([LOCK], "renamed", print)
     assert contents(tmp_path) == before
 
 
 def test_writing_again_keeps_permissions(tmp_path):
     files = LockFiles(tmp_path)
-    files.write([LOCK], "torch")
+    files.write([LOCK], "torch", print)
     files.paths[1].chmod(0o660)
     mode = files.paths[1].stat().st_mode
-    files.write([LOCK], "torch")
+    LockFiles(tmp_path).write([LOCK], "renamed", print)
     assert files.paths[1].stat().st_mode == mode

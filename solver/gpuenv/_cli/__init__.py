@@ -7,9 +7,7 @@ import json
 import os
 import signal
 import sys
-from argparse import Namespace
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
 from importlib import import_module
 
 from gpuenv._cli.arguments import build_parser
@@ -24,20 +22,13 @@ def _failure(error: GpuenvError) -> Report:
     return Report([Finding(error.code, "error", redact(error.message), error.fix)], status=error.status)
 
 
-def _overridden(arguments: Namespace) -> Iterator[Finding]:
-    named = dict.fromkeys(getattr(arguments, "platforms_named", ()))
-    if named and set(named) != set(arguments.platform):
-        fix = f"For all of them, write --platform {','.join(named)}"
-        yield Finding("left-out", "info", "Only the last --platform counts.", fix)
-
-
 def _execute(words: list[str], program: str, session: Session) -> Report:
     try:
         arguments = build_parser(program, words).parse_args(words)
         session.strict = getattr(arguments, "strict", False)
         # Each command imports only what it needs: `plan` must not pay for YAML, HTTP or conda.
         report: Report = import_module(f"gpuenv._cli.{arguments.module}").run(arguments, session)
-        return replace(report, findings=[*report.findings, *_overridden(arguments)])
+        return report
     except GpuenvError as error:
         return _failure(error)
     except OSError as error:
@@ -45,7 +36,7 @@ def _execute(words: list[str], program: str, session: Session) -> Report:
         return _failure(OutsideError(message, advice_for(message)))
     except KeyboardInterrupt:
         print(file=sys.stderr)
-        return Report([Finding("interrupted", "error", "Interrupted. Nothing was changed.")], status=INTERRUPTED)
+        return Report([Finding("interrupted", "error", f"Interrupted. {session.nothing_changed}")], status=INTERRUPTED)
 
 
 def main(argv: Sequence[str] | None = None, program: str = "gpuenv") -> int:

@@ -80,7 +80,7 @@ def _elsewhere(bare: dict[str, list[str]], refusal: Refused) -> Sequence[str]:
 
 
 def run(arguments: Namespace, session: Session) -> Report:
-    database, project = session.database, open_project(arguments)
+    database, project = session.database, open_project(arguments, session)
     check_files(project, arguments)
     hosts = by_platform([*project.hosts, *_more_hosts(project, arguments, database)])
     bare = {spec: _managers(spec, project, database) for spec in arguments.specs if not _is_framework(spec, database)}

@@ -8,8 +8,8 @@ from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
 from gpuenv import __version__
+from gpuenv._cli.options import Once, repeated
 from gpuenv._cli.options import environment as env
-from gpuenv._cli.options import repeated
 from gpuenv._cli.options.doctor import doctor
 from gpuenv._cli.options.host import field, host
 from gpuenv._cli.options.request import dated_request, first_request, request, whole_request
@@ -64,7 +64,7 @@ def _strict(parser: argparse.ArgumentParser) -> None:
 
 def _checked(parser: argparse.ArgumentParser) -> None:
     text = "an environment.yml, requirements.txt, pyproject.toml, a lock, or pip freeze or conda list output"
-    parser.add_argument("--file", metavar="FILE", help=f"{text}; - is standard input")
+    parser.add_argument("--file", action=Once, metavar="FILE", help=f"{text}; - is standard input")
 
 
 def _shown(parser: argparse.ArgumentParser) -> None:

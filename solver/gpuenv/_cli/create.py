@@ -6,26 +6,26 @@ import shlex
 from argparse import Namespace
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
 from gpuenv._cli.deliver import Delivery, has_kernel
-from gpuenv._cli.difference import size_line, with_difference
+from gpuenv._cli.difference import size_line
 from gpuenv._cli.inputs import is_described, says_request, targets_from
 from gpuenv._cli.judged import judged
-from gpuenv._cli.project import host_flags, is_lock
+from gpuenv._cli.project import host_flags, is_lock, says_host
 from gpuenv._cli.report import Report, Session, stack_report
 from gpuenv._cli.verify import named_prefix
 from gpuenv._conda import Conda, find_conda
 from gpuenv._errors import InputError
 from gpuenv._host import probe
 from gpuenv._install.bundle import MARKER, Bundle
-from gpuenv._install.prefix import recorded_lock
+from gpuenv._install.prefix import UNFINISHED, recorded_lock
 from gpuenv._install.state import active_environment, environments_of, project_of, read_state
-from gpuenv._install.transaction import UNFINISHED, check_replaceable, recover
+from gpuenv._install.transaction import check_replaceable, recover
 from gpuenv._lock.condalock import FILE_NAME, read_lock
 from gpuenv._lock.environment import is_untouched
 from gpuenv._lock.model import Lock
+from gpuenv._lock.saved import lists_lock, read_saved
 from gpuenv._model import Host, verdict_of
 from gpuenv._plan import with_assumed_driver
 from gpuenv._rules import judge_host
@@ -48,12 +48,12 @@ def _place(arguments: Namespace, default: str, conda: Conda | None, root: Path |
 
 
 def _environment(
-    arguments: Namespace, default: str, conda: Conda | None, root: Path | None
+    arguments: Namespace, default: str, conda: Conda | None, root: Path | None, session: Session
 ) -> tuple[Path, Lock | None]:
     """Where it goes; and if one of gpuenv's is there, to be brought in line with a file, what it was made from."""
     prefix = _place(arguments, default, conda, root)
     if not arguments.dry_run:
-        recover(prefix)
+        recover(prefix, session.tell)
     if arguments.force or not arguments.file or not recorded_lock(prefix).exists() or (prefix / UNFINISHED).exists():
         check_replaceable(prefix, force=arguments.force)
         return prefix, None
@@ -75,41 +75,55 @@ def _own(hosts: Sequence[Host], here: Host, arguments: Namespace, session: Sessi
 
 def _from_request(arguments: Namespace, hosts: Sequence[Host], here: Host, session: Session) -> Report:
     # Installing a lock needs none of the resolving code, which is slow to import.
-    from gpuenv._cli.lock import choose_conda, make_locks
-    from gpuenv._cli.order import order_from
+    from gpuenv._cli.lock import choose_conda, make_locks, prepare
 
-    platform = _own(hosts, here, arguments, session).platform
+    own = _own(hosts, here, arguments, session)
     conda, notes = choose_conda(arguments)
-    order = order_from(arguments, hosts, conda, session.database)
-    root = real_path(order.files.folder)
-    prefix, old = _environment(arguments, order.name, conda, root)
+    locking = prepare(arguments, hosts, conda, session)
+    root = real_path(locking.order.files.folder)
+    prefix, old = _environment(arguments, locking.order.name, conda, root, session)
     if root.is_relative_to(prefix):
         raise InputError("The lock's folder is inside the environment.", "Choose another with --output-dir.")
-    order.check_files(hosts, force=arguments.force)
-    order, report, locks = make_locks(order, hosts, conda, session)
+    locking.order.check_files(locking.hosts, force=arguments.force)
+    order, report, locks = make_locks(locking, conda, session)
     report = replace(report, findings=[*report.findings, *notes])
     if not locks:
         return report
-    order.files.check(order.request, hosts, force=arguments.force)
-    lock = next(lock for lock in locks if lock.platform == platform)
+    order.files.check_unchanged()
+    order.files.check(order.request, locking.hosts, force=arguments.force)
+    lock = next(lock for lock in locks if lock.platform == own.platform)
+    if locking.keeps_pins and old is None:
+        report = replace(report, lines=[*report.lines, size_line(lock)])
+    if locking.keeps_pins and not says_host(arguments):  # the hosts that were kept may not be like this machine
+        findings = judged(lock, with_assumed_driver(own, session.database), session.database)[1]
+        report = replace(report, findings=[*report.findings, *findings])
+        if verdict_of(findings) == "fails":
+            advice = _way_out(str(order.files.paths[1]), lock, own, arguments, session)
+            return replace(report, extra={**report.extra, **advice.extra}, closing=advice.closing)
     delivery = Delivery(
         *(lock, prefix, conda, here, root, arguments, session, old),
         is_for_another=is_described(arguments),
-        write=partial(order.files.write, locks, arguments.name or order.name),
-        replaces_files=any(path.exists() for path in order.files.paths),
+        output=locking.output(order, locks, arguments.name),
     )
-    return delivery.run(with_difference(report, [old], [lock]) if old else report, needs_consent=order.needs_consent)
+    return delivery.run(report, needs_consent=order.needs_consent)
 
 
 def _lock_file(arguments: Namespace) -> str | None:
-    """The lock that `--file` stands for: itself, or the one beside an environment.yml that gpuenv wrote."""
+    """Return the file that is to be installed as it is, or None if there is a request to lock first.
+
+    An environment file that gpuenv wrote stands for the lock beside it only if it lists the same packages.
+    """
     path: str | None = arguments.file
     if path is None or user_path(path).is_dir():
         return str(user_path(folder) / FILE_NAME) if (folder := path or arguments.packages) else None
     if is_lock(path):
         return path
     sibling = user_path(path).with_name(FILE_NAME)
-    return str(sibling) if is_untouched(read_text(path)) and sibling.is_file() else None
+    if not sibling.is_file() or not user_path(path).is_file() or not is_untouched(read_text(path)):
+        return None
+    if lists_lock(path, sibling):
+        return str(sibling)
+    return None if arguments.output_dir else path
 
 
 def _way_out(path: str, lock: Lock, host: Host, arguments: Namespace, session: Session) -> Report:
@@ -128,7 +142,10 @@ def _from_file(path: str, arguments: Namespace, host: Host, here: Host, session:
         fix = f"Change the lock with {session.program} add."
         raise InputError("--file installs a lock as it is, so it takes no request flags and no --output-dir.", fix)
     host = with_assumed_driver(host, session.database)
-    lock = read_lock(path, host.platform)
+    if is_lock(path) or not user_path(path).is_file() or not is_untouched(read_text(path)):
+        lock = read_lock(path, host.platform)
+    else:
+        lock = read_saved(path, host, None if arguments.venv else find_conda())
     # It starts up while the lock is judged.
     conda = None if lock.is_venv or arguments.venv else find_conda(will_solve=False)
     stack, findings = judged(lock, host, session.database)
@@ -148,8 +165,9 @@ def _from_file(path: str, arguments: Namespace, host: Host, here: Host, session:
     )
     bundle = Bundle.open(carried, lock.platform) if carried else None
     name = lock.request.default_name if lock.request else "-".join(b.framework for b in stack.builds) or "gpuenv"
-    prefix, old = _environment(Namespace(**{**vars(arguments), "file": path}), name, conda, root)
-    report = with_difference(report, [old], [lock]) if old else replace(report, lines=[*report.lines, size_line(lock)])
+    prefix, old = _environment(Namespace(**{**vars(arguments), "file": path}), name, conda, root, session)
+    if old is None:
+        report = replace(report, lines=[*report.lines, size_line(lock)])
     place = (lock, prefix, conda, here, root, arguments, session, old)
     return Delivery(*place, is_for_another=is_described(arguments), bundle=bundle).run(report)
 

@@ -5,19 +5,21 @@ from __future__ import annotations
 import os
 import shlex
 from argparse import Namespace
-from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from pathlib import Path
 
 from gpuenv._cli.consent import confirm
+from gpuenv._cli.difference import as_installed, with_difference
 from gpuenv._cli.inputs import publishers
 from gpuenv._cli.judged import judged
-from gpuenv._cli.report import Report, Session, written
+from gpuenv._cli.lock_output import LockOutput
+from gpuenv._cli.report import Report, Session
 from gpuenv._cli.verify import proof_json, proof_lines, prove
 from gpuenv._conda import Conda
 from gpuenv._conda.client import writable_folder
-from gpuenv._errors import InputError
+from gpuenv._errors import InputError, OutsideError
 from gpuenv._indexes import user_indexes
 from gpuenv._install import apply, base_python, kernel, start
 from gpuenv._install.bundle import Bundle
@@ -25,6 +27,7 @@ from gpuenv._install.by_hand import carry_over, mend
 from gpuenv._install.changes import Changes, by_hand, changes
 from gpuenv._install.installers import Installers
 from gpuenv._install.inventory import Inventory, inventory
+from gpuenv._install.journal import Journal
 from gpuenv._install.prefix import recorded_lock
 from gpuenv._install.space import check_space, size_text
 from gpuenv._install.state import State, read_state, write_state
@@ -61,21 +64,75 @@ class Delivery:
     exact: bool = True  # undo what was done by hand to the locked packages
     is_for_another: bool = False  # the lock is for a machine that was described
     bundle: Bundle | None = None
-    write: Callable[[], list[Path]] | None = None  # puts the lock's files in place
-    replaces_files: bool = False
+    output: LockOutput | None = None  # written once the environment is proven
+
+    @cached_property
+    def _copied_from(self) -> Path | None:
+        return read_state(self.prefix).copied_from if self.old else None
 
     @property
     def _is_in_place(self) -> bool:
-        """Packages lie in a folder named after the Python, so another minor version takes a new environment."""
-        return self.old is not None and (self.old.python, self.old.is_venv) == (self.lock.python, self.lock.is_venv)
+        """Whether the environment can be changed where it is.
+
+        Packages lie in a folder named after the Python, so another minor version takes a new environment. So does one
+        that was copied or moved, whose scripts lead to its first place.
+        """
+        if self.old is None or self._copied_from:
+            return False
+        return (self.old.python, self.old.is_venv) == (self.lock.python, self.lock.is_venv)
 
     def _changes(self, found: Inventory) -> Changes:
         old = self.old if self._is_in_place else None
         return changes(old, self.lock, found if old else {}, self.root, self.session.database, exact=self.exact)
 
     @cached_property
+    def _found(self) -> Inventory:
+        """What the environment held when the change was shown."""
+        try:
+            return inventory(self.prefix)
+        except InputError:
+            if self.old:
+                raise
+            return {}  # --force is the way out of a damaged environment
+
+    @cached_property
     def _foreseen(self) -> Changes:
-        return self._changes(inventory(self.prefix) if self._is_in_place else {})
+        return self._changes(self._found)
+
+    def _with_difference(self, report: Report) -> Report:
+        """Add what will change: in the environment if there is one, and in the rest of the lock's files."""
+        old = {lock.platform: lock for lock in self.output.replaced} if self.output else {}
+        if self._is_in_place:
+            touched = {package.key for package in self._foreseen.install}
+            touched |= {package.key for package in self._foreseen.remove}
+        elif self.old:  # what was installed by hand is carried over
+            touched = {package.key for package in self.lock.packages}
+        else:
+            touched = set(self._found)
+        if self.old or self._found:
+            recorded = self.old or replace(self.lock, packages=())
+            old[self.lock.platform] = as_installed(recorded, self.lock, self._found, touched)
+        if not old:
+            return report
+        report = with_difference(report, list(old.values()), self.output.locks if self.output else [self.lock])
+        return replace(report, findings=[*report.findings, *self._foreseen.notes])
+
+    def _check_as_shown(self) -> None:
+        """Fail if the environment or the lock's files were changed after the preview, as while a prompt waited."""
+        if self.output:
+            self.output.files.check_unchanged()
+        if self.old and (read_lock(recorded_lock(self.prefix)) != self.old or inventory(self.prefix) != self._found):
+            message = f"{self.prefix} was changed while this command ran, so it is left as it is."
+            raise OutsideError(message, "Run the command again.")
+
+    def _transaction(self) -> AbstractContextManager[None]:
+        if self._is_in_place:
+            journal = Journal.of(self._foreseen.install, self._foreseen.remove)
+            return changing(self.prefix, journal, self.session.tell, check=self._check_as_shown)
+        carried = by_hand(self.old, self._found) if self.old else []
+        journal = Journal.of([*self.lock.packages, *carried])
+        force = self.old is not None or self.arguments.force
+        return building(self.prefix, journal, self.session.tell, force=force, check=self._check_as_shown)
 
     @property
     def _sizes(self) -> list[tuple[str, int]]:
@@ -87,6 +144,10 @@ class Delivery:
             incoming, size = {p.key for p in self._foreseen.install}, sum(size for _, size in self._sizes)
             gone = sum(package.key not in incoming for package in self._foreseen.remove)
             how = f" ({len(incoming)} to install{f', {size_text(size)}' if size else ''}; {gone} to remove)"
+        elif self._copied_from:
+            how = (
+                f" (made anew, with what was installed by hand, since it was copied or moved from {self._copied_from})"
+            )
         elif self.old:
             how = f" (made anew for Python {self.lock.python}, with what was installed by hand)"
         else:
@@ -99,21 +160,21 @@ class Delivery:
         machines = (host for host in (self.here, before.machine) if host)
         machine = next((host for host in machines if any(is_same_machine(host, kind) for kind in kinds)), None)
         is_default = before.is_default if self.old else not (self.arguments.name or self.arguments.prefix)
-        return replace(before, origin=self.root, machine=machine, is_default=is_default)
+        return replace(before, origin=self.root, machine=machine, is_default=is_default, copied_from=None)
 
-    def _install(self, before: Inventory) -> list[Finding]:
-        database, lock = self.session.database, self.lock
+    def _install(self) -> list[Finding]:
+        database, lock, before = self.session.database, self.lock, self._found
         indexes = cache(lambda: [*user_indexes(), *publishers(database).values()])
         installers = Installers(self.prefix, self.conda, self.arguments.installer, indexes, self.root, self.bundle)
         self.session.progress(f"Installing into {self.prefix}")
         if not self._is_in_place:
             start(lock, self.prefix)
-        planned = self._changes(before)
-        apply(planned, lock, judged(lock, self.here, database)[0].builds, installers, database, publishers(database))
+        builds = judged(lock, self.here, database)[0].builds
+        apply(self._foreseen, lock, builds, installers, database, publishers(database))
         if self.old is None:
             return []
         if self._is_in_place:
-            return [*planned.notes, *mend(before, lock, installers)]
+            return list(mend(before, lock, installers))
         return list(carry_over(by_hand(self.old, before), lock, installers))
 
     def _prove(self, report: Report) -> tuple[Report, bool]:
@@ -153,13 +214,10 @@ class Delivery:
 
     def _carry_out(self, report: Report) -> tuple[Report, bool]:
         prefix, had_environment = self.prefix, is_occupied(self.prefix)
-        state, before = (read_state(prefix), inventory(prefix)) if self.old else (State(), {})
+        state = read_state(prefix) if self.old else State()
         try:
-            force = self.old is not None or self.arguments.force
-            with changing(prefix) if self._is_in_place else building(prefix, force=force):
-                if self._is_in_place and read_lock(recorded_lock(prefix)) != self.old:
-                    raise InputError(f"{prefix} was changed by another run meanwhile.", "Run the command again.")
-                notes = self._install(inventory(prefix) if self._is_in_place else before)
+            with self._transaction():
+                notes = self._install()
                 report, is_proven = self._prove(replace(report, findings=[*report.findings, *notes]))
                 if not is_proven and had_environment:
                     raise _Unproven
@@ -173,11 +231,11 @@ class Delivery:
                     )
                     report = replace(report, lines=lines, extra=extra)
                 elif is_proven and state.kernel:
-                    kernel.unregister(prefix, state.kernel)
+                    kernel.unregister(prefix, state.kernel, self.session.tell)
                     state = replace(state, kernel=None)
                 write_state(prefix, state)
-                if self.write and (is_proven or not self.replaces_files):
-                    report = written(report, self.write())
+                if self.output and (is_proven or not self.output.replaces_files):
+                    report = self.output.write(report, self.session)
         except _Unproven:
             return replace(report, closing=[("Kept", f"The earlier environment is back in {prefix}.")]), False
         if not is_proven:
@@ -200,7 +258,9 @@ class Delivery:
             check_replaceable(self.prefix, force=True)
         if self.lock.is_venv and not self._is_in_place:
             base_python(self.lock)
-        report = self._told(report)
+        report = self._told(self._with_difference(report))
+        if self.output:
+            report = self.output.previewed(report)
         if self.arguments.dry_run:
             return replace(report, closing=[("Dry run", "Nothing was written or installed.")])
         caches = None if self.arguments.skip_space_check else meanwhile(self._caches)
@@ -210,7 +270,7 @@ class Delivery:
         if caches:
             check_space(self._sizes, self.prefix, caches.result())
         if not self.arguments.yes:
-            confirm(by_default=not needs_consent)
+            confirm(self.session, by_default=not needs_consent)
         report, is_proven = self._carry_out(report)
         if not is_proven or not activates:
             return report

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
+from typing import Literal
 
 from gpuenv._cli.report import Line, Report
+from gpuenv._install.changes import is_installed
+from gpuenv._install.inventory import Inventory
 from gpuenv._install.space import size_text
 from gpuenv._lock.model import Lock, Package
 
@@ -42,6 +45,22 @@ def size_line(lock: Lock) -> Line:
     counts = [f"{len(found)} {manager}" for manager in ("conda", "pip") if (found := lock.of(manager))]
     size = f"; {size_text(lock.download_size)} to download, less what is cached" if lock.download_size else ""
     return "Packages", " and ".join(counts) + size
+
+
+def as_installed(recorded: Lock, new: Lock, found: Inventory, keys: Collection[tuple[str, str]]) -> Lock:
+    """Return an environment's recorded lock, with the packages of `keys` as they really are installed."""
+    packages = {package.key: package for package in recorded.packages}
+    wanted = {package.key: package for package in new.packages}
+    for key in keys:
+        present = found.get(key)
+        if present is None:
+            packages.pop(key, None)
+            continue
+        known = (package for package in (packages.get(key), wanted.get(key)) if package)
+        same = next((package for package in known if is_installed(package, present, None)), None)
+        manager: Literal["conda", "pip"] = "conda" if present.manager == "conda" else "pip"
+        packages[key] = same or Package(present.name, present.version, manager, "", None, build=present.build)
+    return replace(recorded, packages=tuple(packages.values()))
 
 
 def with_difference(report: Report, old: Sequence[Lock], new: Sequence[Lock]) -> Report:

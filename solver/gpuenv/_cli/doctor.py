@@ -60,6 +60,7 @@ def _log(arguments: Namespace, session: Session) -> Report:
 
 
 def _examined(arguments: Namespace, session: Session) -> Report:
+    from gpuenv._cli.left_lock import left_lock
     from gpuenv._cli.verify import chosen_prefix
     from gpuenv._doctor.commands import Asker
     from gpuenv._doctor.visit import examine_app, examine_environment
@@ -72,6 +73,7 @@ def _examined(arguments: Namespace, session: Session) -> Report:
     if arguments.app is None:
         key, place = "prefix", chosen_prefix(arguments)
         found, host = examine_environment(place, host_from(arguments, database), database, asker)
+        found = replace(found, findings=(*found.findings, *map(as_fault, left_lock(place, session))))
     else:
         key, place = "app", real_path(arguments.app)
         if not place.exists() or not arguments.app:

@@ -16,9 +16,9 @@ from gpuenv._conda import Conda, find_conda
 from gpuenv._errors import InputError, OutsideError
 from gpuenv._harvest.client import Client
 from gpuenv._indexes import pip_settings, user_indexes
-from gpuenv._install import snapshot
 from gpuenv._install.bundle import FORMAT, MARKER, Bundle
 from gpuenv._install.space import size_text
+from gpuenv._install.trees import delete
 from gpuenv._lock.condalock import FILE_NAME, render_lock
 from gpuenv._lock.files import write_together
 from gpuenv._lock.model import Lock, Package
@@ -39,7 +39,7 @@ def _fetch(package: Package, target: Path, configured: Sequence[str], settings: 
     draft = target.with_name(f"{target.name}.part")
     target.parent.mkdir(parents=True, exist_ok=True)
     try:
-        snapshot.delete(draft)
+        delete(draft)
         if package.source and (commit := package.source.location.revision):
             address, doing = package.source.location.address, f"Fetching {package.name}"
             fetch.git("clone", "--quiet", "--bare", "--no-hardlinks", "--", address, draft, doing=doing)
@@ -51,10 +51,10 @@ def _fetch(package: Package, target: Path, configured: Sequence[str], settings: 
                 not package.sha256 and package.md5 not in (None, fetch.digest(draft, "md5"))
             ):
                 raise OutsideError(f"{file_name(package.url)} came with another hash than the locked one.")
-        snapshot.delete(target)
+        delete(target)
         draft.rename(target)
     finally:
-        snapshot.delete(draft)
+        delete(draft)
 
 
 def _build_wheels(lock: Lock) -> list[Package]:

@@ -10,10 +10,11 @@ from gpuenv._cli.project import lock_path
 from gpuenv._cli.report import Report, Session
 from gpuenv._errors import InputError
 from gpuenv._host.machine import local_platform
+from gpuenv._lock import export_checksums as checksums
 from gpuenv._lock import exports
 from gpuenv._lock.audit import audit
 from gpuenv._lock.condalock import LockFile
-from gpuenv._lock.files import write_together
+from gpuenv._lock.files import keep_copy, write_together
 from gpuenv._lock.model import Lock
 from gpuenv._model import Host
 from gpuenv._needs import needs_of
@@ -34,11 +35,20 @@ def lock_for(file: LockFile, platform: str) -> Lock:
     return file.lock(platform)
 
 
-def _save(text: str, path: Path, *, force: bool) -> None:
+def _save(text: str, path: Path, session: Session, *, force: bool) -> None:
+    """Write an export over an untouched earlier one. Any other file takes `force`, and is kept beside it."""
     if path.is_dir():
         raise InputError(f"{path} is a folder.", "Name a file.")
-    if path.exists() and not force and not read_text(path).startswith(exports.HEADER):
-        raise InputError(f"{path} exists, and gpuenv did not export it.", "Name another file, or add --force.")
+    if path.exists():
+        earlier = read_text(path)
+        fix = "Name another file, or add --force, which keeps a copy."
+        if not force and exports.HEADER not in earlier:
+            raise InputError(f"{path} exists, and gpuenv did not export it.", fix)
+        if not force and checksums.is_edited(earlier):
+            raise InputError(f"{path} was edited after gpuenv exported it.", fix)
+        # An export without a checksum may have been edited too.
+        if checksums.content(earlier) != checksums.content(text) and not checksums.is_untouched(earlier):
+            session.tell(keep_copy(path))
     write_together({path: text}, str(path))
 
 
@@ -49,16 +59,17 @@ def run(arguments: Namespace, session: Session) -> Report:
     lock = lock_for(file, arguments.platform or default)
     builds = audit(lock, provable(database), Host(lock.platform), database)[0].builds
     export = _FORMATS[arguments.format](lock, [needs_of(build, database) for build in builds])
+    text = checksums.with_checksum(export.text)
     extra = {"format": arguments.format, "platform": lock.platform}
     if arguments.output not in (None, "-"):
-        _save(export.text, path := user_path(arguments.output), force=arguments.force)
+        _save(text, path := user_path(arguments.output), session, force=arguments.force)
         return Report(
             export.findings, extra={**extra, "files": [str(path)]}, closing=[("Wrote", str(path))], judged=False
         )
     if session.as_json:
-        return Report(export.findings, extra={**extra, "text": export.text}, judged=False)
+        return Report(export.findings, extra={**extra, "text": text}, judged=False)
     # Standard output holds the export alone, with the same bytes on every system.
-    sys.stdout.buffer.write(export.text.encode())
+    sys.stdout.buffer.write(text.encode())
     sys.stdout.flush()
     for finding in export.findings:
         print(f"Caveat: {finding.message}", file=sys.stderr)

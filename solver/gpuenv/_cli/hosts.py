@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Sequence
 
 from gpuenv._model import Host, parse_version
 
@@ -35,3 +36,9 @@ def host_lines(host: Host) -> list[tuple[str, str]]:
         memory = f", {gpu.memory_mib / 1024:.0f} GiB" if gpu.memory_mib and not host.members else ""
         cards.append(("GPU", f"{f'{count} x ' if count > 1 else ''}{gpu}{memory}"))
     return [("Host", ", ".join(filter(None, words))), *(dict.fromkeys(cards) or [("GPU", "none")])]
+
+
+def former_host_lines(before: Sequence[Host], after: Sequence[Host]) -> list[tuple[str, str]]:
+    """Describe what a lock's hosts were, as far as that changes."""
+    now = {line for host in after for line in host_lines(host)}
+    return [("Was", line[1]) for host in before for line in host_lines(host) if line not in now]

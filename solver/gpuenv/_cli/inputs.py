@@ -34,7 +34,7 @@ def hosts_from(arguments: Namespace, database: Database, stored: Sequence[Host] 
 
 
 def _one_platform(arguments: Namespace) -> Namespace:
-    if arguments.platform[1:]:
+    if len(set(arguments.platform)) > 1:
         raise InputError("This command takes one --platform.", "Run it once for each.")
     return arguments
 

@@ -4,27 +4,73 @@ from __future__ import annotations
 
 from argparse import Namespace
 from collections.abc import Sequence
-from dataclasses import asdict, replace
+from dataclasses import asdict, dataclass, replace
 
 from gpuenv._cli.consent import confirm
+from gpuenv._cli.difference import with_difference
+from gpuenv._cli.hosts import former_host_lines
 from gpuenv._cli.inputs import targets_from
+from gpuenv._cli.lock_output import LockOutput
 from gpuenv._cli.locking import Locker
 from gpuenv._cli.order import Order, order_from
-from gpuenv._cli.project import is_lock
-from gpuenv._cli.report import Report, Session, written
+from gpuenv._cli.project import is_lock, says_host
+from gpuenv._cli.relock import held_pins
+from gpuenv._cli.report import Report, Session
 from gpuenv._conda import Conda, find_conda
 from gpuenv._errors import InputError, Refused
+from gpuenv._lock.files import same_kinds_of_machine
 from gpuenv._lock.model import Lock
+from gpuenv._lock.stored import without_credentials
 from gpuenv._model import Finding, Host
 
 
-def make_locks(
-    order: Order, hosts: Sequence[Host], conda: Conda | None, session: Session
-) -> tuple[Order, Report, list[Lock]]:
+@dataclass(frozen=True)
+class Locking:
+    """What `lock` or `create` is to lock, and how that relates to the lock that its folder already holds."""
+
+    order: Order
+    hosts: Sequence[Host]
+    existing: Sequence[Lock]  # gpuenv's own, if there are any
+    keeps_pins: bool
+    notes: Sequence[Finding] = ()
+
+    def output(self, order: Order, locks: Sequence[Lock], name: str | None = None) -> LockOutput:
+        earlier_name = order.files.name if self.keeps_pins and not order.adoption.name else None
+        return LockOutput(order.files, locks, name or earlier_name or order.name, replaced=self.existing)
+
+
+def prepare(arguments: Namespace, hosts: Sequence[Host], conda: Conda | None, session: Session) -> Locking:
+    """Read the request. If the folder's lock is for the same one and such machines, it keeps its pins and hosts.
+
+    Host flags change of those hosts only what they name.
+    """
+    order = order_from(arguments, hosts, conda, session.database)
+    existing = order.files.own_locks()
+    stored = [host for lock in existing for host in lock.hosts]
+    is_repeated = bool(existing) and (arguments.file or existing[0].request == without_credentials(order.request))
+    if not is_repeated or not same_kinds_of_machine(stored, hosts):
+        return Locking(order, hosts, existing, keeps_pins=False)
+    notes = []
+    if says_host(arguments):
+        kept = targets_from(arguments, session.database, stored)
+    else:
+        kept = stored
+        if {host.driver for host in hosts} != {host.driver for host in stored}:
+            message = "The lock keeps its hosts, which have another driver than this machine."
+            fix = f"To lock for this machine instead, run {session.program} update --this-host."
+            notes.append(Finding("host-differs", "info", message, fix))
+    if arguments.file and kept != hosts:  # what a file's pins become depends on the hosts
+        order = replace(order_from(arguments, kept, conda, session.database), files=order.files)
+    return Locking(order, kept, existing, keeps_pins=True, notes=notes)
+
+
+def make_locks(locking: Locking, conda: Conda | None, session: Session) -> tuple[Order, Report, list[Lock]]:
     """Lock an order. A file's old pins give way where the resolvers refuse them; the order that is returned says so."""
+    order, hosts = locking.order, locking.hosts
+    held = held_pins(locking.existing, hosts, order.request, (), session.database) if locking.keeps_pins else {}
     while True:
         try:
-            report, locks = Locker(conda, order.files.folder, session).lock(order.request, hosts)
+            report, locks = Locker(conda, order.files.folder, session, held).lock(order.request, hosts)
             break
         except Refused as refusal:
             if (changed := order.after(refusal)) is None:
@@ -33,7 +79,12 @@ def make_locks(
     changes = order.adoption.changes
     lines = [("Change" if change.needs_consent else "Adapted", change.text) for change in changes]
     extra = {**report.extra, "changes": [asdict(change) for change in changes]}
-    return order, replace(report, lines=[*report.lines, *sorted(lines, key=lambda line: line[0])], extra=extra), locks
+    was = former_host_lines([host for lock in locking.existing for host in lock.hosts], hosts)
+    earlier = locking.existing[0].request if locking.existing else None
+    if locks and earlier and earlier != without_credentials(order.request):
+        lines.append(("Replace", f"{order.files.paths[1]}, which locks {earlier.as_flags()}"))
+    lines = [*was, *report.lines, *sorted(lines, key=lambda line: line[0])]
+    return order, replace(report, lines=lines, findings=[*report.findings, *locking.notes], extra=extra), locks
 
 
 def choose_conda(arguments: Namespace) -> tuple[Conda | None, list[Finding]]:
@@ -52,14 +103,18 @@ def run(arguments: Namespace, session: Session) -> Report:
         raise InputError(f"{arguments.file} is already a lock.", f"Install it with {session.program} create --file.")
     hosts = targets_from(arguments, session.database)
     conda, notes = choose_conda(arguments)
-    order = order_from(arguments, hosts, conda, session.database)
-    order.check_files(hosts, force=arguments.force)
-    order, report, locks = make_locks(order, hosts, conda, session)
+    locking = prepare(arguments, hosts, conda, session)
+    locking.order.check_files(locking.hosts, force=arguments.force)
+    order, report, locks = make_locks(locking, conda, session)
     if not locks:
         return report
-    order.files.check(order.request, hosts, force=arguments.force)
+    order.files.check_unchanged()
+    order.files.check(order.request, locking.hosts, force=arguments.force)
     report = replace(report, findings=[*report.findings, *notes])
+    if locking.existing:
+        report = with_difference(report, locking.existing, locks)
+    output = locking.output(order, locks)
     if order.needs_consent and not arguments.yes:
-        session.preview(report)
-        confirm(by_default=False)
-    return written(report, order.files.write(locks, order.name))
+        session.preview(output.previewed(report))
+        confirm(session, by_default=False)
+    return output.write(report, session)

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import os
+import shlex
 from argparse import Namespace
 from dataclasses import dataclass
 from pathlib import Path
 
+from gpuenv._cli.report import Session
 from gpuenv._cli.verify import named_prefix
 from gpuenv._conda import Conda, find_conda
 from gpuenv._database import Database
@@ -14,15 +16,18 @@ from gpuenv._errors import InputError
 from gpuenv._files import is_conda_lock
 from gpuenv._host import probe, resolve_hosts
 from gpuenv._install.prefix import recorded_lock
-from gpuenv._install.state import active_environment, environments_of, read_state
+from gpuenv._install.state import active_environment, environments_of, project_of, read_state
 from gpuenv._install.transaction import is_environment, recover
 from gpuenv._lock import environment
+from gpuenv._lock.audit import packages_of
 from gpuenv._lock.condalock import FILE_NAME, LockFile, read_lock
 from gpuenv._lock.files import LockFiles
 from gpuenv._lock.model import Lock
+from gpuenv._lock.saved import lists_lock
 from gpuenv._model import Host
 from gpuenv._request import Request
 from gpuenv._text import read_text, real_path, user_path
+from gpuenv._verify.catalog import provable
 
 _HOST_OPTIONS = {"hosts": "--host", "gpus": "--gpu", "platform": "--platform", "driver": "--driver", "glibc": "--glibc"}
 _HOST_OPTIONS |= {"system_cuda": "--system-cuda", "system_cudnn": "--system-cudnn", "jetpack": "--jetpack"}
@@ -56,10 +61,16 @@ def is_lock(path: str | os.PathLike[str]) -> bool:
 
 
 def lock_path(file: str | None, folder: str | Path) -> Path:
+    """Return the lock that `--file` names: itself, that of a folder, or the one that an environment.yml lists."""
     path = user_path(file or folder)
     if file is None or path.is_dir():
         return path / FILE_NAME
-    return path.with_name(FILE_NAME) if path.name == environment.FILE_NAME else path
+    if path.name != environment.FILE_NAME:
+        return path
+    sibling = path.with_name(FILE_NAME)
+    if path.is_file() and sibling.is_file() and not lists_lock(path, sibling):
+        raise InputError(f"{path} does not list what {sibling} locks.", f"To go by the lock, name {sibling}.")
+    return sibling
 
 
 @dataclass(frozen=True)
@@ -75,7 +86,7 @@ class Project:
         return [host for lock in self.locks for host in lock.hosts]
 
 
-def _named(arguments: Namespace) -> Path | None:
+def _named(arguments: Namespace, session: Session) -> Path | None:
     if arguments.name is None and arguments.prefix is None:
         return None
     if arguments.name is None:
@@ -85,7 +96,7 @@ def _named(arguments: Namespace) -> Path | None:
     if arguments.name and not prefix.exists() and is_environment(Path(arguments.name)):
         prefix = real_path(arguments.name)
     if not arguments.dry_run:
-        recover(prefix)
+        recover(prefix, session.tell)
     if not recorded_lock(prefix).exists():
         message = (
             f"gpuenv did not make {prefix}." if is_environment(prefix) else f"There is no environment at {prefix}."
@@ -94,46 +105,79 @@ def _named(arguments: Namespace) -> Path | None:
     return prefix
 
 
-def _was_made_from(prefix: Path, path: Path) -> bool:
+def _foreign_reason(prefix: Path, folder: Path, locks: list[Lock], database: Database) -> str | None:
+    """Say why a lock is not the one that an environment was made from, nor a later version of it."""
     recorded = read_lock(recorded_lock(prefix))
-    return any(set(lock.packages) == set(recorded.packages) for lock in LockFile(path).locks())
+    identities = {package.identity for package in recorded.packages}
+    if any({package.identity for package in lock.packages} == identities for lock in locks):
+        return None
+    if read_state(prefix).origin != real_path(folder):
+        return "it holds other packages"
+    locked = [package for lock in locks for package in lock.packages]
+    for framework in map(database.framework, provable(database)):
+        if not framework.base and packages_of(framework, recorded.packages) and not packages_of(framework, locked):
+            return f"it holds {framework.name}, and the lock does not"
+    return None
 
 
 def _path(arguments: Namespace, named: Path | None) -> Path:
+    """Find the lock that a command is to change."""
     if arguments.file or arguments.output_dir:
         return lock_path(arguments.file, arguments.output_dir or ".")
     active = active_environment()
     origin = read_state(prefix).origin if (prefix := named or active) else None
     places = [origin, Path()] if named else [Path(), origin]
     if found := next((place / FILE_NAME for place in places if place and (place / FILE_NAME).is_file()), None):
-        if named and found.parent != origin and not _was_made_from(named, found):
-            fix = f"Name its lock with --file. The environment has a copy in {recorded_lock(named)}."
-            raise InputError(f"{named} was not made from the {FILE_NAME} here.", fix)
         return found
     fix = "Name it with --file, or make one with create."
     if named:
-        fix = f"Name it with --file. The environment has a copy in {recorded_lock(named)}."
+        fix = f"Name it with --file. The environment has a copy, {recorded_lock(named)}, to put in your project."
     raise InputError(f"There is no {FILE_NAME} here{f' or in {origin}' if origin else ''}.", fix)
 
 
-def open_project(arguments: Namespace) -> Project:
-    prefix = None if arguments.no_install and not (arguments.name or arguments.prefix) else _named(arguments)
+def _environment_of(path: Path, locks: list[Lock], arguments: Namespace, session: Session) -> Path | None:
+    """Find the environment of a lock. One that an earlier, unrelated lock in its folder made comes last."""
+    found = environments_of(real_path(path.parent))
+    if not arguments.dry_run:
+        for prefix in found:
+            recover(prefix, session.tell)
+    found = [prefix for prefix in found if recorded_lock(prefix).exists()]
+    related = [prefix for prefix in found if not _foreign_reason(prefix, path.parent, locks, session.database)]
+    if len(related) > 1:
+        fix = "Name one with -n or -p, activate it, or change only the lock with --no-install."
+        raise InputError(f"Several environments were made from {path}: {', '.join(map(str, related))}.", fix)
+    return next(iter(related or found), None)
+
+
+def _check_made_from(prefix: Path, path: Path, locks: list[Lock], session: Session) -> None:
+    if reason := _foreign_reason(prefix, path.parent, locks, session.database):
+        install = f"{session.program} {shlex.join(['create', '--file', str(path), '-p', str(prefix)])}"
+        fix = (
+            f"Change only the lock with --no-install, or first give the environment this lock: {install}\n"
+            f"A copy of the lock that it was made from is in {recorded_lock(prefix)}."
+        )
+        raise InputError(f"{prefix} was not made from {path}: {reason}.", fix)
+
+
+def open_project(arguments: Namespace, session: Session) -> Project:
+    """Find and read the lock that a command is to change, and the environment that changes with it."""
+    prefix = _named(arguments, session)
     path = _path(arguments, prefix)
     if path.name != FILE_NAME:
         raise InputError(f"{path} is not a {FILE_NAME}.", "For another kind of file, use create --file or lock --file.")
+    if project_of(real_path(path.parent)) != real_path(path.parent):
+        raise InputError(f"{path} is an environment's record of its lock.", "Copy it to your project, and name that.")
+    files = LockFiles(path.parent)
     locks = LockFile(path).locks()
     if locks[0].request is None or not all(lock.hosts for lock in locks):
         raise InputError(f"{path} was not written by gpuenv, so it holds no request.", "Start with create --file.")
     conda = None if locks[0].is_venv else find_conda()
     if conda is None and not locks[0].is_venv:
         raise InputError(f"{path} holds conda packages.", "Run gpuenv inside conda, or with micromamba on PATH.")
+    is_lock_named = bool(arguments.file or arguments.output_dir)
     if prefix is None and not arguments.no_install:
-        found = environments_of(real_path(path.parent))
-        prefix = next(iter(found), None)
-        if found[1:]:
-            listed = ", ".join(map(str, found))
-            fix = "Name one with -n or -p, activate it, or change only the lock with --no-install."
-            raise InputError(f"Several environments were made from {path}: {listed}.", fix)
-        if prefix and not arguments.dry_run:
-            recover(prefix)
-    return Project(LockFiles(path.parent), locks, locks[0].request, conda, None if arguments.no_install else prefix)
+        prefix = _environment_of(path, locks, arguments, session)
+    # With --no-install an environment only says which lock is meant, and its own folder's lock is that one.
+    if prefix and not (arguments.no_install and (is_lock_named or read_state(prefix).origin == real_path(path.parent))):
+        _check_made_from(prefix, path, locks, session)
+    return Project(files, locks, locks[0].request, conda, None if arguments.no_install else prefix)

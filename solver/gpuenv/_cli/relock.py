@@ -6,15 +6,15 @@ from argparse import Namespace
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from datetime import date
-from functools import partial
 
 from packaging.utils import canonicalize_name
 
 from gpuenv._cli.deliver import Delivery, is_same_machine
 from gpuenv._cli.difference import with_difference
+from gpuenv._cli.lock_output import LockOutput
 from gpuenv._cli.locking import Locker
 from gpuenv._cli.project import Project
-from gpuenv._cli.report import Report, Session, written
+from gpuenv._cli.report import Report, Session
 from gpuenv._database import Database
 from gpuenv._errors import InputError
 from gpuenv._gpu_stack import is_of_stack
@@ -54,17 +54,27 @@ def _held(lock: Lock, moving: Collection[str] | None, database: Database) -> Hel
     return Held(lock.python, kept, packages, fresh)
 
 
+def held_pins(
+    locks: Sequence[Lock], hosts: Sequence[Host], request: Request, moving: Collection[str] | None, database: Database
+) -> dict[str, Held]:
+    """Return what is to stay of existing locks, by platform, when they are locked again for `hosts`."""
+    earlier_date = locks[0].request.as_of if locks[0].request else None
+    if request.as_of and request.as_of < (earlier_date or date.max.isoformat()):
+        moving = None  # a lock does not say which of its packages are from after that day
+    stored = [host for lock in locks for host in lock.hosts]
+    held = {lock.platform: _held(lock, moving, database) for lock in locks}
+    for host in hosts:
+        if host.platform in held and host not in stored:
+            held[host.platform] = replace(held[host.platform], is_for_other_hosts=True)
+    return held
+
+
 def relock(
     project: Project, request: Request, hosts: Sequence[Host], moving: Collection[str] | None, session: Session
 ) -> tuple[Report, list[Lock]]:
-    if request.as_of and request.as_of < (project.request.as_of or date.max.isoformat()):
-        moving = None  # a lock does not say which of its packages are from after that day
-    held = {lock.platform: _held(lock, moving, session.database) for lock in project.locks}
-    for host in hosts:
-        if host.platform in held and host not in project.hosts:
-            held[host.platform] = replace(held[host.platform], is_for_other_hosts=True)
-    report, locks = Locker(project.conda, project.files.folder, session, held).lock(request, hosts)
-    return with_difference(report, project.locks, locks) if locks else report, locks
+    """Lock a changed request around the project's pins. There are no locks if it has no solution."""
+    held = held_pins(project.locks, hosts, request, moving, session.database)
+    return Locker(project.conda, project.files.folder, session, held).lock(request, hosts)
 
 
 def check_files(project: Project, arguments: Namespace, locks: Sequence[Lock] = ()) -> None:
@@ -72,7 +82,7 @@ def check_files(project: Project, arguments: Namespace, locks: Sequence[Lock] = 
     project.files.check_writable()
     platforms = [lock.platform for lock in locks or project.locks]
     if not arguments.force and (objection := project.files.edited(platforms)):
-        raise InputError(objection, "Ask for what you added there with add, and let it be rewritten with --force.")
+        raise InputError(objection, "Ask for what you added there with add, and add --force, which keeps a copy of it.")
 
 
 def carry_out(project: Project, report: Report, locks: list[Lock], arguments: Namespace, session: Session) -> Report:
@@ -80,14 +90,15 @@ def carry_out(project: Project, report: Report, locks: list[Lock], arguments: Na
         closing = [
             (label, f"{session.program} add {text}" if label == "Try" else text) for label, text in report.closing
         ]
-        return replace(report, closing=[*closing, ("Kept", "Nothing was changed.")])
+        return replace(report, closing=[*closing, ("Kept", session.nothing_changed)])
     check_files(project, arguments, locks)
     files, prefix = project.files, project.prefix
-    write = partial(files.write, locks, files.name or project.request.default_name)
+    output = LockOutput(files, locks, files.name or project.request.default_name, replaced=project.locks)
     if prefix is None:
+        report = output.previewed(with_difference(report, project.locks, locks))
         if arguments.dry_run:
             return replace(report, closing=[("Dry run", "Nothing was written.")])
-        report = written(report, write())
+        report = output.write(report, session)
         install = [] if arguments.no_install else [("Next", f"{session.program} create --file {files.paths[1]}")]
         return replace(report, closing=[*report.closing, *install])
     old, here = read_lock(recorded_lock(prefix)), probe(session.database)
@@ -96,5 +107,5 @@ def carry_out(project: Project, report: Report, locks: list[Lock], arguments: Na
         raise InputError(f"{prefix} is for {old.platform}, and the new lock is not.", "Add --no-install.")
     is_for_another = not any(is_same_machine(here, kind) for host in lock.hosts for kind in host.kinds)
     place = (lock, prefix, project.conda, here, real_path(files.folder), arguments, session, old)
-    delivery = Delivery(*place, exact=False, is_for_another=is_for_another, write=write, replaces_files=True)
+    delivery = Delivery(*place, exact=False, is_for_another=is_for_another, output=output)
     return delivery.run(report, activates=False)

@@ -43,7 +43,7 @@ def unknown_name(text: str, where: str, known: Collection[str]) -> InputError:
 def run(arguments: Namespace, session: Session) -> Report:
     if not (typed := [*arguments.names, *arguments.flagged]):
         raise InputError("Name a package to remove.")
-    database, project = session.database, open_project(arguments)
+    database, project = session.database, open_project(arguments, session)
     check_files(project, arguments)
     locked = [package for lock in project.locks for package in lock.packages]
     asked, names = asked_names(project.request, locked), set[str]()

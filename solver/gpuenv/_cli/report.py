@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from importlib import import_module
@@ -61,6 +62,7 @@ class Session:
     as_json: bool
     strict: bool = False
     shown: set[object] = field(default_factory=set)  # lines and findings that are already on the screen
+    notes: list[Finding] = field(default_factory=list)  # of what was done, whatever becomes of the command
 
     @cached_property
     def database(self) -> Database:
@@ -73,9 +75,20 @@ class Session:
         """Show part of the result before a long step. The final report leaves out what was shown."""
         import_module("gpuenv._cli.render").preview(report, self)
 
+    @property
+    def nothing_changed(self) -> str:
+        """The sentence for a command that stops. It is not "nothing" if a killed run was undone first."""
+        return "Nothing else was changed." if self.notes else "Nothing was changed."
+
+    def tell(self, note: Finding) -> None:
+        """Say at once what is being done to the user's files. The result repeats it, also when it is an error."""
+        self.notes.append(note)
+        with suppress(OSError):  # a closed terminal must not stop a roll-back
+            self.preview(Report([note]))
+
     def finish(self, report: Report) -> Report:
         order = ("error", "warning", "info")
-        findings = dict.fromkeys([*report.findings, *self.database.warnings])
+        findings = dict.fromkeys([*report.findings, *self.notes, *self.database.warnings])
         return replace(report, findings=sorted(findings, key=lambda finding: order.index(finding.severity)))
 
 

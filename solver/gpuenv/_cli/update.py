@@ -9,7 +9,7 @@ from dataclasses import replace
 from packaging.utils import canonicalize_name
 
 from gpuenv._cli.deliver import is_same_machine
-from gpuenv._cli.hosts import host_lines
+from gpuenv._cli.hosts import former_host_lines
 from gpuenv._cli.inputs import targets_from
 from gpuenv._cli.judged import judged
 from gpuenv._cli.locking import pythons_at_hand
@@ -92,13 +92,13 @@ def _moving(names: Sequence[str], project: Project, database: Database) -> set[s
 
 
 def run(arguments: Namespace, session: Session) -> Report:
-    project = open_project(arguments)
+    project = open_project(arguments, session)
     check_files(project, arguments)
     hosts, notes = _hosts(project, arguments, session)
     moving = _moving(arguments.names, project, session.database)
     report, locks = relock(project, _request(project.request, arguments), hosts, moving, session)
-    now = {line for host in hosts for line in host_lines(host)}
-    was = [("Was", line[1]) for host in project.hosts for line in host_lines(host) if line not in now]
     notes += _what_fits(project, locks[0], moving, session) if locks and not project.request.from_source else ()
-    report = replace(report, lines=[*was, *report.lines], findings=[*report.findings, *notes])
+    report = replace(
+        report, lines=[*former_host_lines(project.hosts, hosts), *report.lines], findings=[*report.findings, *notes]
+    )
     return carry_out(project, report, locks, arguments, session)

@@ -10,6 +10,7 @@ from dataclasses import replace
 from itertools import groupby
 from pathlib import Path
 
+from gpuenv._cli.left_lock import left_lock
 from gpuenv._cli.report import Line, Report, Session, host_lines
 from gpuenv._conda import Conda, find_conda
 from gpuenv._database import Database
@@ -153,4 +154,5 @@ def run(arguments: Namespace, session: Session) -> Report:
         ("Found", f"Python {proof.python}"),
         *proof_lines(proof),
     ]
-    return Report(proof.findings, proof.python, builds, {"prefix": str(prefix), **proof_json(proof)}, lines)
+    findings = [*proof.findings, *left_lock(prefix, session)]
+    return Report(findings, proof.python, builds, {"prefix": str(prefix), **proof_json(proof)}, lines)

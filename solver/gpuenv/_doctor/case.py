@@ -2,21 +2,19 @@
 
 from __future__ import annotations
 
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
-from pathlib import Path
 
 from gpuenv._doctor.commands import Asker, Commands
 from gpuenv._doctor.environment import Environment
 from gpuenv._doctor.loading import Loading
 from gpuenv._doctor.model import Fault, Remedy, as_fault, remedied
-from gpuenv._doctor.packages import Installed
 from gpuenv._doctor.subjects import Subject, subjects_in
 from gpuenv._errors import InputError
 from gpuenv._facts import Facts
-from gpuenv._install.prefix import recorded_lock
-from gpuenv._install.state import read_state
+from gpuenv._install.drift import drift_from
+from gpuenv._install.inventory import inventory
+from gpuenv._install.state import installed_lock_file
 from gpuenv._model import Host, Severity
 
 
@@ -64,38 +62,18 @@ class Case:
     @cached_property
     def drift(self) -> dict[str, str]:
         """How the packages differ from the lock that the environment was made from, by name."""
-        changes = {}
-        for locked in self.env.lock.packages if self.env.lock else ():
-            now = self._by_name.get(_key(locked.name))
-            if now is None or not any(p.version.partition("+")[0] == locked.version.partition("+")[0] for p in now):
-                has = f"{now[0].version} is installed" if now else "it is not installed"
-                changes[_key(locked.name)] = f"The lock has {locked.name} {locked.version}, and {has}"
-        return changes
-
-    @cached_property
-    def _by_name(self) -> dict[str, list[Installed]]:
-        """Where pip has installed over conda's package, conda's record no longer counts."""
-        by_name: dict[str, list[Installed]] = {}
-        for package in self.env.packages:
-            if package.manager == "pip" or package.info is None or package.info.is_dir():
-                by_name.setdefault(_key(package.name), []).append(package)
-        return by_name
-
-    def _lock_file(self) -> Path:
-        """The project's own, while it is the one that was installed. Else the environment's copy."""
-        copy = recorded_lock(self.env.prefix)
-        with suppress(InputError, OSError):
-            origin = read_state(self.env.prefix).origin
-            if origin and (origin / copy.name).read_bytes() == copy.read_bytes():
-                return origin / copy.name
-        return copy
+        try:
+            drifts = drift_from(self.env.lock, inventory(self.env.prefix)) if self.env.lock else []
+        except InputError:  # a damaged record, which is reported by itself
+            return {}
+        return {_key(drift.locked.name): str(drift) for drift in drifts}
 
     def restoring(self, found: Fault, *names: str) -> Fault:
         """Where one of these packages has left the environment's lock, going back to the lock is the first remedy."""
         changes = [self.drift[name] for name in map(_key, names) if name in self.drift]
         if not changes:
             return found
-        command = self.commands.gpuenv("create", "--file", self._lock_file(), "-p", self.env.prefix)
+        command = self.commands.gpuenv("create", "--file", installed_lock_file(self.env.prefix), "-p", self.env.prefix)
         back = Remedy("Bring the environment back to its lock.", (command,))
         # The guard of such an environment would refuse the other remedies.
         return remedied(as_fault(replace(found, remedies=()), *changes), back)

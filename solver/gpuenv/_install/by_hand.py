@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import re
 import tempfile
 from collections.abc import Iterator, Sequence
@@ -12,16 +11,16 @@ from gpuenv._atomic import replace_file
 from gpuenv._errors import Refused
 from gpuenv._install.activation import constraints_file
 from gpuenv._install.changes import by_hand, unmet
-from gpuenv._install.guard import inherit
 from gpuenv._install.installers import Installers, succeed
 from gpuenv._install.inventory import Installed, Inventory, inventory, projects_in
-from gpuenv._install.prefix import activated, hook_folder
-from gpuenv._install.transaction import beside
+from gpuenv._install.prefix import OLD, activated
+from gpuenv._install.shared_settings import inherit_settings
+from gpuenv._install.user_files import carry_over_files
 from gpuenv._lock.model import Lock
 from gpuenv._model import Finding
 from gpuenv._process import Done
 from gpuenv._request import conda_name
-from gpuenv._text import read_text
+from gpuenv._text import read_text, some_of
 from gpuenv._uv import index_options
 
 
@@ -47,16 +46,7 @@ def _line(package: Installed, prefix: Path, *, pinned: bool) -> str:
 
 
 def _inherit_activation(prefix: Path, old: Path) -> None:
-    """The user's own scripts, conda's `env config vars`, and what was appended to a venv's scripts."""
-    owned = {name for path in old.glob("conda-meta/*.json") for name in json.loads(path.read_bytes()).get("files", ())}
-    copies = {
-        path: hook_folder(prefix) / path.parent.name / path.name for path in hook_folder(old).glob("*activate.d/*")
-    }
-    if (prefix / "conda-meta").is_dir():
-        copies[old / "conda-meta/state"] = prefix / "conda-meta/state"
-    for path, copy in copies.items():
-        if path.is_file() and path.stem != "gpuenv" and path.relative_to(old).as_posix() not in owned:
-            replace_file(copy, path.read_bytes())
+    """Append to a venv's scripts what the user had appended to those of the one that it replaces."""
     for script in (*old.glob("bin/activate*"), *old.glob("Scripts/activate*")):
         own = re.search(rb"(?s).*activate\.d[/\\]gpuenv\.[^\n]*\n(.*)", script.read_bytes())
         if own and (new := prefix / script.relative_to(old)).is_file():
@@ -78,8 +68,11 @@ def _reinstall(packages: Sequence[Installed], lock: Lock, installers: Installers
 def carry_over(packages: Sequence[Installed], lock: Lock, installers: Installers) -> Iterator[Finding]:
     """Put them into an environment that had to be made anew: at their versions if they fit, else at any."""
     locked, fix = {package.name for package in lock.packages}, "Uninstall it, or keep the Python with --python."
-    inherit(installers.prefix, old := beside(installers.prefix, "old"))
+    old = installers.prefix / OLD
+    inherit_settings(installers.prefix, old)
     _inherit_activation(installers.prefix, old)
+    if carried := carry_over_files(old, installers.prefix):
+        yield Finding("files-carried", "info", f"Your own files are in the new environment too: {some_of(carried)}.")
     packages = [package for package in packages if package.name not in locked]
     conda = [package for package in packages if package.manager == "conda"]
     wanted = {package.name for package in conda} - {conda_name(text) for p in conda for text in p.requires}

@@ -57,7 +57,8 @@ def _needed(roots: Iterable[Installed], found: Inventory, lock: Lock) -> dict[tu
     return needed
 
 
-def _is_installed(package: Package, present: Installed | None, root: Path | None) -> bool:
+def is_installed(package: Package, present: Installed | None, root: Path | None) -> bool:
+    """Tell whether what is present is the locked release. `root` is the lock's folder, if it is known."""
     if present is None:
         return False
     if package.source and package.source.location.kind == "folder":
@@ -102,7 +103,7 @@ def changes(
             over = rivals
         has_moved = package.key not in before or before[package.key].identity != package.identity
         is_damaged = present and present.lost and (exact or is_of_stack(package.name, facts))
-        if not (has_moved or over or is_damaged) and _is_installed(package, present, root):
+        if not (has_moved or over or is_damaged) and is_installed(package, present, root):
             continue
         if present and not (has_moved or exact or package.source or is_of_stack(package.name, facts)):
             message = f"{(over or [present])[0]} was installed by hand and stays; the lock has {package.version}."
@@ -124,7 +125,7 @@ def changes(
             install.append(package)
             remove[package.key] = found[package.key]
     dropped = [found[key] for key in before if key not in locked and key in found and key not in remove]
-    own = [p for p in dropped if not is_of_stack(p.name, facts) and not _is_installed(before[p.key], p, None)]
+    own = [p for p in dropped if not is_of_stack(p.name, facts) and not is_installed(before[p.key], p, None)]
     stay = [p for p in [*(by_hand(old, found) if old else ()), *own] if p.key not in remove]
     needed = _needed(stay, found, new)
     kept: dict[Installed, list[str]] = {}

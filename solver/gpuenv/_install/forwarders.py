@@ -13,15 +13,18 @@ from gpuenv._install.shells import HEADER
 _FIRST_LINE = f"# {HEADER}"
 
 
-def _is_ours(package: Path) -> bool:
-    with package.open("rb") as file:
+def is_forwarder(path: Path) -> bool:
+    """Tell whether a file is one of the modules that `provide_modules` writes."""
+    if path.name != "__init__.py":
+        return False
+    with path.open("rb") as file:
         return file.read(len(_FIRST_LINE)) == _FIRST_LINE.encode()
 
 
 def provide_modules(prefix: Path, modules: Mapping[str, str]) -> None:
     """`modules` gives, for each name, the installed module that it stands for. Earlier ones are taken away."""
     for site in site_packages(prefix):
-        for package in [path for path in site.glob("*/__init__.py") if path.is_file() and _is_ours(path)]:
+        for package in [path for path in site.glob("*/__init__.py") if path.is_file() and is_forwarder(path)]:
             shutil.rmtree(package.parent)
         for name, real in modules.items():
             for package in sorted((site / real).glob("**/__init__.py")) if not (site / name).exists() else ():

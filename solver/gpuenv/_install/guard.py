@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import os
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, suppress
 from pathlib import Path
@@ -17,19 +15,17 @@ from gpuenv._gpu_stack import is_of_stack
 from gpuenv._indexes import pip_settings
 from gpuenv._install.activation import constraints_file
 from gpuenv._install.inventory import Inventory
+from gpuenv._install.scripts_record import record_scripts
+from gpuenv._install.shared_settings import PIP_GUARD, set_guard_pins, set_pip_guard
 from gpuenv._lock.audit import library_paths, packages_of
 from gpuenv._lock.model import Lock
 from gpuenv._model import Build, Host, parse_version, verdict_of
 from gpuenv._rules import Stack, judge
-from gpuenv._text import read_text
 from gpuenv._urls import anonymous
 
 # No release has this version, and pip and uv print it when they refuse.
 _BARRED = "==0+use.gpuenv.add"
-_BEGIN, _END = "# gpuenv's guard begins.", "# gpuenv's guard ends."
 _HEADER = "# Written by gpuenv: these keep the GPU stack in place. Empty this file to lift the guard."
-_PINNED, _PIP_SETTINGS, _LOADER = "conda-meta/pinned", "pip.ini" if os.name == "nt" else "pip.conf", "pip-guard.txt"
-_OURS = rf"file:\S*/etc/gpuenv/{re.escape(_LOADER)}"
 
 
 def _companions(build: Build, lock: Lock, facts: Facts) -> Iterator[tuple[Framework, Build | None]]:
@@ -106,76 +102,22 @@ def _pins(lock: Lock, facts: Facts) -> Iterator[str]:
             yield from (f"{name} <0.0a0" for name in framework.names("conda"))
 
 
-def _lines(path: Path) -> list[str]:
-    return read_text(path).splitlines() if path.exists() else []
-
-
-def _our_pins(prefix: Path) -> Path:
-    return constraints_file(prefix).with_name("pinned.txt")
-
-
-def _set_pins(prefix: Path, pins: Sequence[str]) -> None:
-    """The user's own stay. mamba reads no comments there, so a second file says which are ours."""
-    pinned, ours = prefix / _PINNED, _our_pins(prefix)
-    if pins or ours.exists():
-        own = [line for line in _lines(pinned) if line not in _lines(ours)]
-        replace_file(pinned, "".join(f"{line}\n" for line in (*own, *pins)).encode())
-        replace_file(ours, "".join(f"{line}\n" for line in pins).encode())
-
-
-def _unguarded(settings: str) -> str:
-    """`pip config set` drops comments and may fold lines, so our entry is known by its value."""
-    settings = re.sub(rf"(?m)^(?:{re.escape(_BEGIN)}|{re.escape(_END)})\n", "", settings)
-    settings = re.sub(rf"(?m)^[ \t]*requirement *= *{_OURS}\n(?=\n*\Z|\n*\S|[ \t]+[\w-]+ *=)", "", settings)
-    return re.sub(f" ?{_OURS}", "", settings)
-
-
-def _with_requirement(settings: str, address: str) -> str:
-    """pip refuses a file that has a key twice, and reads a line that is indented further as part of the one before."""
-    section = re.search(r"(?ms)^\[install\][^\n]*\n(.*?)(?=^\[|\Z)", settings)
-    if section is None:
-        return _with_requirement(f"{settings}[install]\n", address)
-    if own := re.search(r"(?m)^[ \t]*requirement *[=:]", section[1]):
-        place, added = section.start(1) + own.end(), f" {address}"
-    else:
-        indent = re.search(r"(?m)^([ \t]*)[^\s#;]", section[1])
-        place, added = section.start(1), f"{_BEGIN}\n{indent[1] if indent else ''}requirement = {address}\n{_END}\n"
-    return settings[:place] + added + settings[place:]
-
-
-def _own_settings(prefix: Path) -> str:
-    return _unguarded("".join(f"{line}\n" for line in _lines(prefix / _PIP_SETTINGS)))
-
-
-def _set_requirement(prefix: Path, loader: Path | None) -> None:
-    """The user's own settings stay."""
-    text = _with_requirement(_own_settings(prefix), loader.as_uri()) if loader else _own_settings(prefix)
-    if text:
-        replace_file(prefix / _PIP_SETTINGS, text.encode())
-
-
-def inherit(prefix: Path, old: Path) -> None:
-    """Give a guarded environment the user's own pins and pip settings from the one that it replaces."""
-    ours = _lines(_our_pins(old))
-    if own := [line for line in _lines(old / _PINNED) if line not in ours and (prefix / _PINNED).parent.is_dir()]:
-        replace_file(prefix / _PINNED, "".join(f"{line}\n" for line in (*own, *_lines(prefix / _PINNED))).encode())
-    replace_file(prefix / _PIP_SETTINGS, _own_settings(old).encode())
-    _set_requirement(prefix, constraints_file(prefix).with_name(_LOADER))
-
-
 def lift(prefix: Path) -> None:
-    _set_pins(prefix, [])
-    _set_requirement(prefix, None)
+    """Take the guard away, for gpuenv's own installs."""
+    set_guard_pins(prefix, [])
+    set_pip_guard(prefix, enabled=False)
     replace_file(constraints_file(prefix), b"")
 
 
 def guard(
     prefix: Path, lock: Lock, builds: Sequence[Build], found: Inventory, facts: Facts, publishers: Mapping[str, str]
 ) -> None:
-    constraints, loader = constraints_file(prefix), constraints_file(prefix).with_name(_LOADER)
+    """Write the constraints and pins that hold the lock's GPU stack in place."""
+    constraints = constraints_file(prefix)
     replace_file(constraints, "\n".join([_HEADER, *_constraints(lock, builds, found, facts, publishers), ""]).encode())
+    record_scripts(prefix, [constraints])
     # pip's `constraint` setting would replace the user's own, so the file comes in through a requirements file.
-    replace_file(loader, f"-c {constraints.name}\n".encode())
-    _set_requirement(prefix, loader)
+    replace_file(prefix / PIP_GUARD, f"-c {constraints.name}\n".encode())
+    set_pip_guard(prefix, enabled=True)
     if not lock.is_venv:
-        _set_pins(prefix, list(_pins(lock, facts)))
+        set_guard_pins(prefix, list(_pins(lock, facts)))

@@ -20,20 +20,24 @@ from gpuenv._lock.condalock import FILE_NAME
 from gpuenv._process import capture
 
 # What conda, venv, pip and uv themselves put at the top of an environment.
-_LAYOUT = {
+LAYOUT = {
     *("bin", "conda-meta", "etc", "include", "lib", "lib64", "man", "share", "Include", "Lib", "Scripts"),
-    *(
-        "pyvenv.cfg",
-        "pip.conf",
-        "pip.ini",
-        "CACHEDIR.TAG",
-        ".gitignore",
-        ".lock",
-        ".messages.txt",
-        ".nonadmin",
-        ".DS_Store",
-    ),
+    *("pyvenv.cfg", "pip.conf", "pip.ini", "CACHEDIR.TAG", ".gitignore", ".lock", ".messages.txt"),
+    *(".nonadmin", ".DS_Store"),
 }
+
+# What gpuenv's transactions put there.
+BUSY = ".gpuenv-busy"  # held by the run that is at work
+UNFINISHED = ".gpuenv-unfinished"  # marks a new environment that does not count yet, and holds the run's journal
+MOVING = ".gpuenv-moving"  # the old environment, on its way to OLD or back
+OLD = ".gpuenv-old"  # the old environment, while a new one is made
+FAILED = ".gpuenv-failed"  # a new environment that is being taken away
+UNDO_DRAFT = ".gpuenv-scrap"  # a copy that is not whole, or that holds nothing of the user's
+UNDO = ".gpuenv-undo"  # the copy to go back to, during a change in place
+UNDO_SPENT = ".gpuenv-spent"  # that copy afterwards, until the user's files are saved from it
+SCRAP = ".gpuenv-trash"  # what is being deleted
+KEPT = "gpuenv-kept"  # the user's files that had to make way; gpuenv never deletes it
+WORK_ENTRIES = {BUSY, UNFINISHED, MOVING, OLD, FAILED, UNDO_DRAFT, UNDO, UNDO_SPENT, SCRAP, KEPT}
 
 
 def python_in(prefix: Path) -> Path | None:
@@ -47,18 +51,29 @@ def recorded_lock(prefix: Path) -> Path:
 
 
 def site_packages(prefix: Path) -> list[Path]:
+    """Return the environment's folders of Python packages, by their paths inside it even where they are links."""
     folders = [*prefix.glob("lib/python*/site-packages"), prefix / "Lib" / "site-packages"]
-    return sorted({folder.resolve() for folder in folders if folder.is_dir()})
+    by_target: dict[Path, Path] = {}
+    # conda links lib/python3.1 to lib/python3.11, and the real name is the one that records use.
+    for folder in sorted(folders, key=lambda folder: folder.parent.is_symlink()):
+        if folder.is_dir():
+            by_target.setdefault(folder.resolve(), folder)
+    return sorted(by_target.values())
+
+
+def contents_of(prefix: Path) -> list[str]:
+    """Return the names at the top of a prefix, without those of gpuenv's transactions and of an empty disk."""
+    return sorted(set(os.listdir(prefix)) - WORK_ENTRIES - {"lost+found"})
 
 
 def foreign_entries(prefix: Path) -> list[str]:
-    """What lies at the top of an environment and came from no package: a project, or the environments of a base."""
-    foreign = {entry.name for entry in prefix.iterdir() if not {entry.name, drafted(entry.name)} & _LAYOUT}
+    """Return what lies at the top of an environment and came from no package: a project, or a base's environments."""
+    foreign = {name for name in contents_of(prefix) if not {name, drafted(name)} & LAYOUT}
     for record in prefix.glob("conda-meta/*.json") if foreign else ():
         with suppress(OSError, ValueError):
             foreign -= {name.partition("/")[0] for name in json.loads(record.read_bytes()).get("files", ())}
     for site in site_packages(prefix) if foreign else ():
-        up = re.escape("../" * len(site.relative_to(prefix.resolve()).parts))
+        up = re.escape("../" * len(site.relative_to(prefix).parts))
         for record in site.glob("*.dist-info/RECORD"):
             foreign -= set(re.findall(rf"(?m)^{up}([^/,]+)", record.read_text(encoding="utf-8", errors="replace")))
     return sorted(foreign)

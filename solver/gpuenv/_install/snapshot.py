@@ -1,103 +1,99 @@
-"""Changing an environment in place so that a failure, at any moment, leaves it as it was.
+"""The copy of an environment that a change in place can go back to.
 
 Installers replace files and do not write into them, so a tree of hard links is a whole copy that takes no space.
-It lies inside the environment, which may be a mount point. The next run puts back one that a kill left behind.
+It lies inside the environment, which may be a mount point. A folder that is linked in from elsewhere, such as a
+site-packages on a scratch disk, holds its own part of the copy.
 """
 
 from __future__ import annotations
 
-import json
 import os
 import shutil
-import stat
-from collections.abc import Callable
 from contextlib import suppress
-from pathlib import Path
-from typing import Any
+from dataclasses import replace
+from pathlib import Path, PurePosixPath
 
 from gpuenv._errors import OutsideError, advice_for
-from gpuenv._install.prefix import foreign_entries
+from gpuenv._install.journal import Journal
+from gpuenv._install.ownership import Ownership
+from gpuenv._install.prefix import UNDO, UNDO_DRAFT, UNDO_SPENT, WORK_ENTRIES, foreign_entries, site_packages
+from gpuenv._install.trees import delete, link_or_copy
+from gpuenv._install.user_files import Tell, files_at_risk, keep_aside, scrap
 
-UNDO = ".gpuenv-undo"
-_DRAFT = ".gpuenv-scrap"
-_FORMAT = 1
+JOURNAL = "names.json"
+FILES = "files"
+# An empty file that changes its name when a roll-back starts to move files out of the copy.
+_WHOLE, _PUTTING_BACK = "whole", "putting-back"
 
 
-def _link(source: str, target: str) -> None:
-    is_appended_to = source.endswith((f"conda-meta{os.sep}history", ".pth"))
+def _linked_folders(prefix: Path) -> tuple[str, ...]:
+    """Return the links that lead out of the environment to folders with its packages, the outer ones first."""
+    folders = {PurePosixPath(site.relative_to(prefix).as_posix()) for site in site_packages(prefix)}
+    for folder in {name.rpartition("/")[0] for name in Ownership(prefix).listings}:
+        folders.add(PurePosixPath(folder))
+    for known in list(folders):
+        folders.update(known.parents)
+    linked = []
+    for known in sorted(folders):
+        path = prefix / known
+        is_link = ".." not in known.parts and path.is_symlink() and path.is_dir()
+        if is_link and not path.resolve().is_relative_to(prefix.resolve()):
+            linked.append(known.as_posix())
+    return tuple(linked)
+
+
+def _copy_tree(source: Path, target: Path, *, without: set[str]) -> None:
+    def left_out(folder: str, names: list[str]) -> set[str]:
+        return without.intersection(names) if Path(folder) == source else set()
+
+    shutil.copytree(source, target, symlinks=True, ignore=left_out, copy_function=link_or_copy)
+
+
+def take(prefix: Path, journal: Journal) -> None:
+    """Copy the environment to `UNDO`. The copy gets that name only once it is whole."""
+    draft = prefix / UNDO_DRAFT
+    journal = replace(journal, linked=_linked_folders(prefix))
+    draft.mkdir()
+    journal.write(draft / JOURNAL)
+    (draft / _WHOLE).touch()
     try:
-        shutil.copy2(source, target) if is_appended_to else os.link(source, target)
-    except OSError:  # a file system without hard links
-        shutil.copy2(source, target)
-
-
-def _writable(_: Callable[..., Any], path: str, __: object) -> None:
-    os.chmod(os.path.dirname(path), stat.S_IRWXU)
-    if os.name == "nt":
-        os.chmod(path, stat.S_IWRITE)
-    os.rmdir(path) if os.path.isdir(path) and not os.path.islink(path) else os.unlink(path)
-
-
-def delete(path: Path) -> None:
-    if path.is_dir() and not path.is_symlink():
-        shutil.rmtree(path, onerror=_writable)
-    else:
-        path.unlink(missing_ok=True)
-
-
-def sweep(path: Path) -> None:
-    """Delete what can be. The next run takes the rest."""
-    with suppress(OSError):
-        delete(path)
-
-
-def take(prefix: Path) -> None:
-    draft = prefix / _DRAFT
-    delete(draft)
-    names, foreign = sorted(entry.name for entry in prefix.iterdir()), set(foreign_entries(prefix))
-    try:
-        (draft / "files").mkdir(parents=True)
-        for entry in (prefix / name for name in names if name not in foreign):
-            if entry.is_symlink():
-                (draft / "files" / entry.name).symlink_to(os.readlink(entry))
-            elif entry.is_dir():
-                shutil.copytree(entry, draft / "files" / entry.name, symlinks=True, copy_function=_link)
-            else:
-                _link(str(entry), str(draft / "files" / entry.name))
-        (draft / "names.json").write_text(json.dumps({"format": _FORMAT, "names": names}), encoding="utf-8")
-        draft.rename(prefix / UNDO)
+        _copy_tree(prefix, draft / FILES, without={*WORK_ENTRIES, *foreign_entries(prefix)})
+        for name in journal.linked:
+            outside = (prefix / name).resolve()
+            delete(outside / UNDO)
+            _copy_tree(outside, outside / UNDO, without={UNDO})
+            (draft / FILES / name).unlink()
+            (draft / FILES / name).symlink_to(outside / UNDO)
     except shutil.Error as error:
         cause = error.args[0][0][2]
         raise OutsideError(f"Cannot keep a copy of {prefix} to go back to: {cause}", advice_for(cause)) from None
-    finally:
-        delete(draft)
+    draft.rename(prefix / UNDO)
 
 
-def discard(prefix: Path) -> None:
-    sweep((prefix / UNDO).rename(prefix / _DRAFT))
+def start_putting_back(prefix: Path) -> None:
+    """Note that the copy is no longer whole. A rename does that on a full disk too."""
+    (prefix / UNDO / _WHOLE).touch()
+    (prefix / UNDO / _WHOLE).rename(prefix / UNDO / _PUTTING_BACK)
 
 
-def restore(prefix: Path) -> None:
-    """Each step can be taken again, so an interrupted restoring is finished by the next."""
-    undo = prefix / UNDO
-    delete(prefix / _DRAFT)
-    if not undo.is_dir():
-        return
-    names = json.loads((undo / "names.json").read_text(encoding="utf-8"))["names"]
-    try:
-        # What the user has put there since is theirs; what an installer added goes.
-        known = {*names, *foreign_entries(prefix)}
-    except OSError:
-        known = {entry.name for entry in prefix.iterdir()}
-    for entry in [entry for entry in prefix.iterdir() if entry.name not in known]:
-        delete(entry)
-    for entry in sorted((undo / "files").iterdir()):
-        # Windows lets a loaded library be moved, though not deleted.
-        if os.path.lexists(prefix / entry.name):
-            (prefix / entry.name).rename(undo / f"changed-{entry.name}")
-        entry.rename(prefix / entry.name)
-    discard(prefix)
+def is_being_put_back(prefix: Path) -> bool:
+    return (prefix / UNDO / _PUTTING_BACK).exists()
 
 
-def is_pending(prefix: Path) -> bool:
-    return (prefix / UNDO).exists() or (prefix / _DRAFT).exists()
+def give_up(prefix: Path) -> None:
+    """Make the environment count as it is now. This one step commits a change, or ends a roll-back."""
+    (prefix / UNDO).rename(prefix / UNDO_SPENT)
+
+
+def clear_away(prefix: Path, tell: Tell) -> None:
+    """Delete a copy that was given up or never finished, and keep aside what only it holds of the user's."""
+    spent, draft = prefix / UNDO_SPENT, prefix / UNDO_DRAFT
+    if spent.exists():
+        at_risk = files_at_risk(spent / FILES, prefix, follow=Journal.read(spent / JOURNAL).linked)
+        keep_aside(spent / FILES, at_risk, prefix, tell)
+        spent.rename(draft)
+    if draft.exists():
+        for name in Journal.read(draft / JOURNAL).linked:
+            with suppress(OSError):
+                delete(Path(os.path.realpath(prefix / name), UNDO))
+        scrap(draft, prefix)

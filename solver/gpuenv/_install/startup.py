@@ -37,7 +37,7 @@ def write_hook(prefix: Path, variables: Sequence[Variable], libraries: Sequence[
     rows = [(variable.name, variable.value.split(str(prefix)), variable.separator) for variable in wanted]
     for site in site_packages(prefix):
         settings = {
-            "prefix": os.path.relpath(prefix.resolve(), site),
+            "prefix": os.path.relpath(prefix, site),
             "frameworks": with_self_test(),
             "variables": rows,
             "libraries": [str(folder).split(str(prefix)) for folder in libraries],

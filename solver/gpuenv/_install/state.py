@@ -6,7 +6,7 @@ import hashlib
 import json
 import os
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from gpuenv._atomic import replace_file
@@ -15,6 +15,8 @@ from gpuenv._errors import InputError
 from gpuenv._formats import parse_json
 from gpuenv._host import host_from_json, host_to_json
 from gpuenv._install.prefix import recorded_lock
+from gpuenv._install.shared_settings import guarded_prefix
+from gpuenv._lock.condalock import FILE_NAME
 from gpuenv._model import Host
 from gpuenv._text import read_text
 
@@ -27,6 +29,7 @@ class State:
     machine: Host | None = None  # as it was probed, if the lock was made for it and not for a description
     is_default: bool = False  # the user gave it no name or place
     kernel: str | None = None  # the name of its Jupyter kernel
+    copied_from: Path | None = None  # where it was made, if it has been copied or moved since
 
 
 def _file(prefix: Path) -> Path:
@@ -46,14 +49,33 @@ def read_state(prefix: Path) -> State:
         if data["format"] != _FORMAT:
             raise InputError(f"{path} was written by a newer gpuenv.", "Update gpuenv.")
         machine = data["machine"] and host_from_json(data["machine"], str(path))
-        return State(data["origin"] and Path(data["origin"]), machine, data["is_default"], data["kernel"])
+        state = State(data["origin"] and Path(data["origin"]), machine, data["is_default"], data["kernel"])
+        made_at = Path(data["prefix"]) if "prefix" in data else guarded_prefix(prefix)
     except (ValueError, KeyError, TypeError):
         raise InputError(f"{path} is damaged.", "Delete it, and name the environment with -n or -p.") from None
+    if made_at is None or (os.path.exists(made_at) and made_at.samefile(prefix)):
+        return state
+    return _as_copy(state, made_at, prefix)
+
+
+def _as_copy(state: State, made_at: Path, prefix: Path) -> State:
+    """Return the state of an environment that was copied or moved. The lock and kernel are the original's.
+
+    If it came along with its project, its lock is the one that lies in the same place relative to it.
+    """
+    origin = None if os.path.exists(made_at) else state.origin
+    if state.origin and prefix.name == made_at.name:
+        with suppress(ValueError):  # they are on different drives
+            alongside = Path(os.path.normpath(prefix / os.path.relpath(state.origin, made_at)))
+            if alongside != state.origin and (alongside / FILE_NAME).is_file():
+                origin = alongside
+    return replace(state, origin=origin, kernel=None, copied_from=made_at)
 
 
 def write_state(prefix: Path, state: State) -> None:
     data = {
         "format": _FORMAT,
+        "prefix": str(prefix),
         "origin": state.origin and str(state.origin),
         "machine": state.machine and host_to_json(state.machine),
         "is_default": state.is_default,
@@ -68,6 +90,16 @@ def project_of(folder: Path) -> Path | None:
     """The folder of a lock; for the copy that an environment keeps, that of the lock which it is a copy of."""
     prefix = folder.parent.parent
     return read_state(prefix).origin if recorded_lock(prefix).parent == folder else folder
+
+
+def installed_lock_file(prefix: Path) -> Path:
+    """Return the project's lock while it is the one that was installed, and else the environment's copy."""
+    copy = recorded_lock(prefix)
+    with suppress(InputError, OSError):
+        origin = read_state(prefix).origin
+        if origin and (origin / copy.name).read_bytes() == copy.read_bytes():
+            return origin / copy.name
+    return copy
 
 
 def active_environment() -> Path | None:

@@ -1,168 +1,197 @@
-"""Making an environment so that a failure, at any moment, leaves what was there.
+"""Making or changing an environment so that a failure, at any moment, loses nothing.
 
-Environments cannot be moved once made, so the new one is built in its final place while the old one waits
-beside it. A marker inside the new one says that it is unfinished; the next run rolls such a one back. Moving the
-marker out is the one step that makes the new one count, and there it says that the old one may go.
+`changing` works in place with a copy to go back to, and `building` makes an environment anew. `recover` takes up
+either after a kill. All three delete only what gpuenv or a package manager put there.
 """
 
 from __future__ import annotations
 
+import os
+import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from gpuenv._atomic import hold_interrupts
 from gpuenv._errors import InputError, OutsideError
-from gpuenv._install import snapshot
-from gpuenv._install.exclusive import holding
-from gpuenv._install.prefix import foreign_entries
+from gpuenv._exclusive import holding
+from gpuenv._install import replacement, rollback, snapshot
+from gpuenv._install.journal import Journal
+from gpuenv._install.prefix import (
+    BUSY,
+    KEPT,
+    LAYOUT,
+    MOVING,
+    OLD,
+    SCRAP,
+    UNDO,
+    UNFINISHED,
+    WORK_ENTRIES,
+    contents_of,
+    foreign_entries,
+)
+from gpuenv._install.trees import delete
+from gpuenv._install.user_files import Tell
+from gpuenv._model import Finding
+from gpuenv._text import some_of
 
-UNFINISHED = ".gpuenv-unfinished"
+RECOVERED = "recovered"
+_ELSEWHERE = "Choose another place with -n NAME or -p PREFIX"
 
 
 def is_environment(prefix: Path) -> bool:
     return (prefix / "conda-meta").is_dir() or (prefix / "pyvenv.cfg").is_file()
 
 
-def beside(prefix: Path, suffix: str) -> Path:
-    return prefix.with_name(f".{prefix.name}.gpuenv-{suffix}")
-
-
-def _is_vacant(prefix: Path) -> bool:
-    return not prefix.exists() or (prefix.is_dir() and not any(prefix.iterdir()))
+def is_unfinished(prefix: Path) -> bool:
+    """Tell whether a run is making or changing the environment, or was killed doing so."""
+    return any((prefix / name).exists() for name in (UNFINISHED, MOVING, UNDO))
 
 
 def is_occupied(prefix: Path) -> bool:
-    """Whether something of the user's is there, or will be once an interrupted run is rolled back."""
-    if _is_vacant(prefix) or (prefix / UNFINISHED).exists():
-        return beside(prefix, "old").exists()
-    return True
+    """Tell whether something of the user's is there, or will be once an interrupted run is rolled back."""
+    if not prefix.is_dir():
+        return prefix.exists()
+    if (prefix / UNFINISHED).exists() or (prefix / MOVING).exists():
+        return (prefix / OLD).exists() or (prefix / MOVING).exists()
+    return bool(contents_of(prefix))
+
+
+def _mounts_inside(prefix: Path) -> list[str]:
+    """Return the mount points below a folder, on Linux."""
+    try:
+        table = Path("/proc/self/mountinfo").read_bytes()
+    except OSError:
+        return []
+    mounts = []
+    for row in table.splitlines():
+        place = re.sub(rb"\\([0-7]{3})", lambda escape: bytes([int(escape[1], 8)]), row.split()[4])
+        if prefix in Path(os.fsdecode(place)).parents:
+            mounts.append(os.fsdecode(place))
+    return mounts
 
 
 def check_replaceable(prefix: Path, *, force: bool) -> None:
+    """Refuse a place whose contents gpuenv must not, or cannot, replace."""
     if not is_occupied(prefix):
         return
-    other = "Choose another place with -n NAME or -p PREFIX"
-    if not _is_vacant(prefix) and not is_environment(prefix) and not (prefix / UNFINISHED).exists():
-        raise InputError(f"{prefix} exists and is not an environment, so gpuenv will not replace it.", f"{other}.")
+    if not is_environment(prefix) and not is_unfinished(prefix):
+        holds = f" (it holds {some_of(contents_of(prefix))})" if prefix.is_dir() else ""
+        message = f"{prefix} exists and is not an environment{holds}, so gpuenv will not replace it."
+        raise InputError(message, f"{_ELSEWHERE}.")
     running = (Path(path).resolve() for path in (sys.prefix, sys.base_prefix))
     if any(path.is_relative_to(prefix) for path in running) or (prefix / "condabin").is_dir():
-        raise InputError(f"{prefix} holds conda or gpuenv itself, so it cannot be replaced.", f"{other}.")
+        raise InputError(f"{prefix} holds conda or gpuenv itself, so it cannot be replaced.", f"{_ELSEWHERE}.")
     if Path.cwd().is_relative_to(prefix):
-        raise InputError(f"The current folder is inside {prefix}, so it cannot be replaced.", f"{other}.")
-    if is_environment(prefix) and not (prefix / UNFINISHED).exists() and (foreign := foreign_entries(prefix)):
-        listed = ", ".join(foreign[:4]) + (", ..." if foreign[4:] else "")
-        message = f"{prefix} holds more than an environment ({listed}), so gpuenv will not replace it."
-        raise InputError(message, f"{other}, or move these out of it.")
+        raise InputError(f"The current folder is inside {prefix}, so it cannot be replaced.", f"{_ELSEWHERE}.")
+    if foreign := [*foreign_entries(prefix), *_mounts_inside(prefix)]:
+        message = f"{prefix} holds more than an environment ({some_of(foreign)}), so gpuenv will not replace it."
+        raise InputError(message, f"{_ELSEWHERE}, or move these out of it.")
     if not force:
-        raise InputError(f"The environment {prefix} already exists.", f"{other}, or replace it with --force.")
+        raise InputError(f"The environment {prefix} already exists.", f"{_ELSEWHERE}, or replace it with --force.")
+    _check_writable(prefix)
 
 
-def is_unfinished(prefix: Path) -> bool:
-    """Whether a run is making or changing it, or was killed doing so."""
-    return (prefix / UNFINISHED).exists() or (prefix / snapshot.UNDO).exists()
-
-
-def _clear_away(prefix: Path) -> None:
-    """Delete the environment that was replaced. If that is interrupted, the next run goes on with it."""
-    old, trash, marker = (beside(prefix, suffix) for suffix in ("old", "trash", "replaced"))
-    if marker.exists():
-        if old.exists():
-            snapshot.delete(trash)
-            old.rename(trash)
-        marker.unlink()
-    snapshot.sweep(trash)
-
-
-def _roll_back(prefix: Path) -> None:
-    _clear_away(prefix)
-    if prefix.is_dir():
-        snapshot.restore(prefix)
-    if (prefix / UNFINISHED).exists():
-        # The marker goes last, so that an interrupted clean-up can be taken up again.
-        for entry in sorted(prefix.iterdir(), key=lambda entry: entry.name == UNFINISHED):
-            snapshot.delete(entry)
-        with suppress(OSError):  # a mount point stays
-            prefix.rmdir()
-    old = beside(prefix, "old")
-    if old.exists() and _is_vacant(prefix):
-        with suppress(FileNotFoundError):
-            prefix.rmdir()
-        old.rename(prefix)
+def _check_writable(prefix: Path) -> None:
+    for folder in (prefix, *(prefix / name for name in sorted(LAYOUT))):
+        if folder.is_dir() and not folder.is_symlink() and not os.access(folder, os.W_OK):
+            raise OutsideError(f"You may not write to {folder}, so the environment stays as it is.", f"{_ELSEWHERE}.")
 
 
 @contextmanager
 def _exclusive(prefix: Path) -> Iterator[None]:
-    prefix.parent.mkdir(parents=True, exist_ok=True)
-    with holding(beside(prefix, "busy")) as is_held:
-        if not is_held:
-            message = f"Another gpuenv is working on {prefix}, or an installer that one has started."
-            raise OutsideError(message, "Wait for it to finish.")
-        yield
-
-
-def recover(prefix: Path) -> None:
-    """Undo a run that was killed, or finish its clean-up."""
-    is_left = prefix.name and any(beside(prefix, name).exists() for name in ("old", "trash", "replaced", "busy"))
-    if is_left or (prefix / UNFINISHED).exists() or snapshot.is_pending(prefix):
-        with _exclusive(prefix):
-            _roll_back(prefix)
-
-
-@contextmanager
-def changing(prefix: Path) -> Iterator[None]:
-    """Let the block change an environment. Unless it ends normally, the environment is as it was."""
-    with _exclusive(prefix):
-        _roll_back(prefix)
-        try:
-            snapshot.take(prefix)
-            yield
-        except BaseException:
-            hold_interrupts()
-            snapshot.restore(prefix)
-            raise
-        hold_interrupts()
-        with suppress(KeyboardInterrupt):
-            snapshot.discard(prefix)
-
-
-def _move_aside(prefix: Path, old: Path) -> None:
+    """Keep other runs out of a prefix. A folder that is made for this, and stays empty, is taken away again."""
+    was_there = prefix.exists()
+    prefix.mkdir(parents=True, exist_ok=True)
     try:
-        prefix.rename(old)
-    except PermissionError:
-        if sys.platform != "win32":
-            raise
-        fix = "Close the programs, kernels and terminals that use it."
-        raise OutsideError(f"{prefix} is in use, or is not yours, so it cannot be replaced.", fix) from None
+        with holding(prefix / BUSY, what=prefix):
+            yield
+    finally:
+        if not was_there:
+            with suppress(OSError):
+                prefix.rmdir()
+
+
+def _clear_away(prefix: Path, tell: Tell) -> None:
+    """Delete what a finished transaction has left."""
+    snapshot.clear_away(prefix, tell)
+    replacement.clear_away(prefix, tell)
+    with suppress(OSError):
+        delete(prefix / SCRAP)
+
+
+def _recover(prefix: Path, tell: Tell) -> None:
+    if replacement.has_leftovers_beside(prefix):
+        replacement.take_in_leftovers(prefix, tell)
+    if (prefix / UNFINISHED).exists() or (prefix / MOVING).exists():
+        outcome = "The earlier environment is back." if is_occupied(prefix) else "Its packages are removed."
+        replacement.roll_back(prefix, tell, after_kill=True)
+        staying = foreign_entries(prefix)
+        left = f" These stay where they are: {some_of(staying)}." if staying else ""
+        tell(Finding(RECOVERED, "info", f"A run was killed while it made {prefix}. {outcome}{left}"))
+    if (prefix / UNDO).exists():
+        releases = rollback.roll_back(prefix, tell, after_kill=True)
+        message = f"A run was killed while it changed {prefix}. Its changes are undone, and your own work since stays."
+        if releases:
+            message += f" So do these packages: {some_of([f'{one.name} {one.version}' for one in releases])}."
+        tell(Finding(RECOVERED, "info", message))
+    _clear_away(prefix, tell)
+
+
+def recover(prefix: Path, tell: Tell) -> None:
+    """Undo a run that was killed, or finish its clean-up, and say so."""
+    traces = (prefix / name for name in WORK_ENTRIES if name != KEPT)
+    if any(path.exists() for path in traces) or replacement.has_leftovers_beside(prefix):
+        with _exclusive(prefix):
+            _recover(prefix, tell)
+
+
+def _finish(prefix: Path, tell: Tell) -> None:
+    """Clean up after the outcome is settled. If that fails, nothing is lost and the next run goes on with it."""
+    with suppress(OSError, KeyboardInterrupt):
+        _clear_away(prefix, tell)
 
 
 @contextmanager
-def building(prefix: Path, *, force: bool) -> Iterator[None]:
-    """Give the block an empty prefix. It is kept if the block ends normally; otherwise the old one returns."""
-    old = beside(prefix, "old")
+def changing(prefix: Path, journal: Journal, tell: Tell, *, check: Callable[[], None]) -> Iterator[None]:
+    """Let the block change an environment. Unless it ends normally, the environment is as it was.
+
+    `check` may still refuse, once other runs are kept out.
+    """
+    _check_writable(prefix)
     with _exclusive(prefix):
-        _roll_back(prefix)
-        check_replaceable(prefix, force=force)
-        if old.exists():
-            raise InputError(f"{old} is an earlier environment left by an interrupted run.", "Delete or rename it.")
-        was_there = prefix.exists()
+        _recover(prefix, tell)
+        check()
         try:
-            if not _is_vacant(prefix):
-                _move_aside(prefix, old)
-            prefix.mkdir(exist_ok=True)
-            (prefix / UNFINISHED).touch()
+            snapshot.take(prefix, journal)
             yield
             hold_interrupts()
-            if old.exists():
-                (prefix / UNFINISHED).rename(beside(prefix, "replaced"))
-            else:  # the prefix may be a mount point
-                (prefix / UNFINISHED).unlink()
+            snapshot.give_up(prefix)
         except BaseException:
             hold_interrupts()
-            _roll_back(prefix)
-            with suppress(OSError):
-                prefix.mkdir(exist_ok=True) if was_there else prefix.rmdir()
+            if (prefix / UNDO).exists():
+                rollback.roll_back(prefix, tell, after_kill=False)
+            _finish(prefix, tell)
             raise
-        with suppress(OSError, KeyboardInterrupt):
-            _clear_away(prefix)
+        _finish(prefix, tell)
+
+
+@contextmanager
+def building(prefix: Path, journal: Journal, tell: Tell, *, force: bool, check: Callable[[], None]) -> Iterator[None]:
+    """Give the block an empty prefix. It is kept if the block ends normally; otherwise the old one returns."""
+    with _exclusive(prefix):
+        _recover(prefix, tell)
+        check_replaceable(prefix, force=force)
+        check()
+        try:
+            replacement.begin(prefix, journal)
+            yield
+            hold_interrupts()
+            replacement.commit(prefix)
+        except BaseException:
+            hold_interrupts()
+            replacement.roll_back(prefix, tell, after_kill=False)
+            _finish(prefix, tell)
+            raise
+        _finish(prefix, tell)

@@ -3,6 +3,17 @@
 from __future__ import annotations
 
 import argparse
+from typing import Any
+
+
+class Once(argparse.Action):
+    """An option that other tools let one repeat. Taking only the last value would drop the others unseen."""
+
+    def __call__(self, parser: argparse.ArgumentParser, found: argparse.Namespace, text: Any, flag: Any = None) -> None:
+        earlier = getattr(found, self.dest)
+        if earlier is not self.default and earlier != text:
+            parser.error(f"this command takes one {flag}, and got {earlier} and {text}")
+        setattr(found, self.dest, text)
 
 
 def repeated(group: argparse._ArgumentGroup, flag: str, dest: str, metavar: str, text: str) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import argparse
 
-from gpuenv._cli.options import repeated
+from gpuenv._cli.options import Once, repeated
 
 
 def place(parser: argparse.ArgumentParser) -> None:
@@ -15,12 +15,12 @@ def place(parser: argparse.ArgumentParser) -> None:
 
 def output(parser: argparse.ArgumentParser) -> None:
     text = "start from an environment.yml or requirements.txt; create installs a conda-lock.yml without solving"
-    parser.add_argument("--file", metavar="FILE", help=text)
+    parser.add_argument("--file", action=Once, metavar="FILE", help=text)
     parser.add_argument("-y", "--yes", action="store_true", help="do not ask before installing or changing a pin")
     group = parser.add_argument_group("output")
     group.add_argument("--output-dir", metavar="DIR", help="for environment.yml and conda-lock.yml (default: .)")
     group.add_argument("--venv", action="store_true", help="use wheels and a Python of this machine, without conda")
-    group.add_argument("--force", action="store_true", help="replace what is in the way")
+    group.add_argument("--force", action="store_true", help="replace what is in the way; files of yours are kept")
 
 
 def lock_check(parser: argparse.ArgumentParser) -> None:
@@ -46,9 +46,9 @@ def change(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("-y", "--yes", action="store_true", help="do not ask before installing")
     lock = parser.add_argument_group("lock (default: the environment's, or ./conda-lock.yml)")
     named = lock.add_mutually_exclusive_group()
-    named.add_argument("--file", metavar="FILE", help="by file")
+    named.add_argument("--file", action=Once, metavar="FILE", help="by file")
     named.add_argument("--output-dir", metavar="DIR", help="by folder")
-    lock.add_argument("--force", action="store_true", help="rewrite an environment.yml that has been edited")
+    lock.add_argument("--force", action="store_true", help="rewrite an edited environment.yml, and keep a copy")
     place(parser)
     installation(parser).add_argument("--no-install", action="store_true", help="change only the lock")
 
@@ -73,16 +73,20 @@ def updated(parser: argparse.ArgumentParser) -> None:
 
 
 def _lock_file(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--file", metavar="FILE", default="conda-lock.yml", help="the lock (default: conda-lock.yml)")
+    parser.add_argument(
+        "--file", action=Once, metavar="FILE", default="conda-lock.yml", help="the lock (default: conda-lock.yml)"
+    )
 
 
 def exported(parser: argparse.ArgumentParser) -> None:
     text = "a hashed requirements.txt, conda's explicit list, or a Dockerfile"
     parser.add_argument("format", choices=("requirements", "explicit", "dockerfile"), type=str.lower, help=text)
     _lock_file(parser)
-    parser.add_argument("--platform", metavar="NAME", help="of a lock for several (default: this machine's)")
+    parser.add_argument(
+        "--platform", action=Once, metavar="NAME", help="of a lock for several (default: this machine's)"
+    )
     parser.add_argument("-o", "--output", metavar="FILE", help="write it there, not to standard output")
-    parser.add_argument("--force", action="store_true", help="replace a file that gpuenv did not write")
+    parser.add_argument("--force", action="store_true", help="replace a file of yours, and keep a copy")
 
 
 def downloaded(parser: argparse.ArgumentParser) -> None:

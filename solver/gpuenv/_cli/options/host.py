@@ -3,17 +3,12 @@
 from __future__ import annotations
 
 import argparse
-from typing import Any
 
 from gpuenv._cli.options import repeated
 
 
-class _Platforms(argparse.Action):
-    """As with any option that takes one value, the last one counts. conda-lock adds them up, so a report says so."""
-
-    def __call__(self, _: argparse.ArgumentParser, found: argparse.Namespace, text: Any, flag: Any = None) -> None:
-        found.platforms_named = [*getattr(found, "platforms_named", ()), *text.split(",")]
-        found.platform = text.split(",")
+def _platforms(text: str) -> list[str]:
+    return text.split(",")
 
 
 def host(parser: argparse.ArgumentParser) -> None:
@@ -27,8 +22,8 @@ def host(parser: argparse.ArgumentParser) -> None:
     )
     repeated(group, "--gpu", "gpus", "NAME", "a card such as 'RTX 4090', or a capability such as 8.6")
     group.add_argument("--driver", metavar="VERSION", help="such as 580.95.05")
-    text = "linux-64, linux-aarch64, win-64, osx-arm64 or osx-64; for several, join them with commas"
-    group.add_argument("--platform", action=_Platforms, default=[], metavar="NAME", help=text)
+    text = "linux-64, linux-aarch64, win-64, osx-arm64 or osx-64 (repeatable, or joined with commas)"
+    group.add_argument("--platform", action="extend", type=_platforms, default=[], metavar="NAME", help=text)
     group.add_argument("--jetpack", metavar="VERSION", help="for a Jetson, in place of --driver; such as 6.2")
     group.add_argument("--glibc", metavar="VERSION", help="such as 2.17; ldd --version prints it")
     group.add_argument("--system-cuda", metavar="VERSION", help="a CUDA toolkit installed on the host")

@@ -1,0 +1,36 @@
+"""Telling the user that an environment no longer holds what its lock says."""
+
+from __future__ import annotations
+
+import shlex
+from pathlib import Path
+
+from gpuenv._cli.report import Session
+from gpuenv._errors import InputError
+from gpuenv._gpu_stack import is_of_stack
+from gpuenv._install.drift import drift_from
+from gpuenv._install.inventory import inventory
+from gpuenv._install.prefix import recorded_lock
+from gpuenv._install.state import installed_lock_file
+from gpuenv._lock.condalock import read_lock
+from gpuenv._model import Finding
+
+_NAMED = 5
+
+
+def left_lock(prefix: Path, session: Session) -> list[Finding]:
+    """Return a caveat if a package of the GPU stack has left the lock, and a note if only others have."""
+    try:
+        drifts = drift_from(read_lock(recorded_lock(prefix)), inventory(prefix))
+    except InputError:  # gpuenv did not make it, or its records are damaged, which other checks report
+        return []
+    if not drifts:
+        return []
+    of_stack = [drift for drift in drifts if is_of_stack(drift.locked.name, session.database)]
+    ordered = list(dict.fromkeys([*sorted(of_stack, key=lambda drift: "nvidia" in drift.locked.name), *drifts]))
+    message = " ".join(["The environment has left its lock.", *(f"{drift}." for drift in ordered[:_NAMED])])
+    if len(ordered) > _NAMED:
+        message += f" {len(ordered) - _NAMED} more differ."
+    words = ["create", "--file", str(installed_lock_file(prefix)), "-p", str(prefix)]
+    fix = f"Bring it back with: {session.program} {shlex.join(words)}"
+    return [Finding("changed-by-hand", "warning" if of_stack else "info", message, fix)]

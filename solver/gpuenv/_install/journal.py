@@ -1,0 +1,45 @@
+"""What a run set out to install and remove, by which its work is told from the user's after a kill."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from gpuenv._install.inventory import Installed
+from gpuenv._install.ownership import Release
+from gpuenv._lock.model import Package
+
+_FORMAT = 2
+
+
+@dataclass(frozen=True)
+class Journal:
+    install: frozenset[Release] = frozenset()
+    remove: frozenset[Release] = frozenset()
+    linked: tuple[str, ...] = ()  # links that lead out of the environment to folders with its packages
+
+    @classmethod
+    def of(cls, install: Iterable[Package | Installed], remove: Iterable[Installed] = ()) -> Journal:
+        return cls(
+            install=frozenset(Release.of(package.manager, package.name, package.version) for package in install),
+            remove=frozenset(Release.of(package.manager, package.name, package.version) for package in remove),
+        )
+
+    @classmethod
+    def read(cls, path: Path) -> Journal:
+        """Read a journal. One that lists nothing, as format 1, makes every package count as the user's work."""
+        try:
+            data = json.loads(path.read_bytes())
+            return cls(
+                install=frozenset(Release(*row) for row in data.get("install", ())),
+                remove=frozenset(Release(*row) for row in data.get("remove", ())),
+                linked=tuple(data.get("linked", ())),
+            )
+        except (FileNotFoundError, ValueError, TypeError, AttributeError):
+            return cls()
+
+    def write(self, path: Path) -> None:
+        data = {"format": _FORMAT, "install": sorted(self.install), "remove": sorted(self.remove)}
+        path.write_text(json.dumps({**data, "linked": self.linked}), encoding="utf-8")
