@@ -33,7 +33,7 @@ from gpuenv._model import Host
         ),
         (
             "update",
-            [("open < write_together", "full", 4), ("os.rename < _put_in_place < drafting < replace_file", "kill", -9)],
+            [("open < write_together", "full", 4), ("os.rename < give_up", "kill", -9)],
         ),
         ("matrix", [("os.rename < _put_in_place", "kill", -9), ("open < write_records", "full", 4)]),
     ],
