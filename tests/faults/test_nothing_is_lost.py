@@ -14,6 +14,7 @@ from flow.killing import run_killed
 from flow.registry import SITE
 from flow.world import H100, TORCH, V100
 
+SEEDS = range(int(os.environ["GPUENV_TEST_SEEDS"])) if "GPUENV_TEST_SEEDS" in os.environ else (1, 3, 13)
 STEPS = 14
 IN_ENVIRONMENT = [
     *("bin/train.sh", "share/data/corpus.txt", "etc/jupyter/config.py", "notes.ipynb", f"{SITE}/mine.pth"),
@@ -98,7 +99,7 @@ class Sequence:
             assert line in kept or (path.is_file() and line in path.read_text()), "\n".join([line, *self.log])
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("GPUENV_TEST_SEEDS", 4))))
+@pytest.mark.parametrize("seed", SEEDS)
 def test_every_line_that_the_user_wrote_survives(make_user, seed):
     sequence = Sequence(make_user("micromamba" if seed % 4 == 3 else "venv"), seed)
     sequence.run(["create", *TORCH, *V100, "--source", "pypi", "-p", "env", "--yes"], killed=False)

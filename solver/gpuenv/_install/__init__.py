@@ -15,7 +15,7 @@ from gpuenv._install.guard import guard, lift
 from gpuenv._install.installers import Installers, succeed
 from gpuenv._install.inventory import inventory
 from gpuenv._install.prefix import recorded_lock
-from gpuenv._install.scripts_record import record_scripts
+from gpuenv._install.scripts_record import write_scripts
 from gpuenv._install.venv_scripts import hook_venv
 from gpuenv._lock.condalock import render_lock
 from gpuenv._lock.model import Lock
@@ -44,7 +44,7 @@ def start(lock: Lock, prefix: Path) -> None:
         succeed(show([*command, prefix], uv_environment()), "Making the venv")
         hook_venv(prefix)
         scripts = [*prefix.glob("bin/*activate*"), *prefix.glob("Scripts/*activate*")]
-        record_scripts(prefix, [*scripts, prefix / "pyvenv.cfg"])
+        write_scripts(prefix, {path: path.read_bytes() for path in (*scripts, prefix / "pyvenv.cfg")})
     else:
         (prefix / "conda-meta").mkdir()
         (prefix / "conda-meta" / "history").touch()

@@ -17,7 +17,7 @@ from gpuenv._atomic import replace_file
 from gpuenv._errors import InputError
 from gpuenv._install.forwarders import provide_modules
 from gpuenv._install.prefix import activated, activation_scripts, hook_folder
-from gpuenv._install.scripts_record import record_scripts
+from gpuenv._install.scripts_record import write_scripts
 from gpuenv._install.shells import Batch, Csh, Fish, Posix, PowerShell, Shell, Variable
 from gpuenv._install.startup import write_hook
 from gpuenv._install.toolkit import library_folders, link_toolkit, toolkit_folder
@@ -96,16 +96,15 @@ def _guard(prefix: Path) -> list[Variable]:
 def _write_scripts(prefix: Path, state: _State) -> None:
     folder, is_venv = hook_folder(prefix), not (prefix / "conda-meta").is_dir()
     shells: tuple[type[Shell], ...] = (Batch, PowerShell, Posix) if os.name == "nt" else (Posix, Fish, Csh, PowerShell)
-    written = []
+    contents = {}
     for shell in shells:
         wanted, retired = [*state.variables, *_guard(prefix)], state.retired
         if os.name == "nt" and shell is Posix:  # Git Bash has a PATH of another form
             wanted, retired = ([v for v in variables if v.name != "PATH"] for variables in (wanted, retired))
         scripts = shell(prefix).scripts(wanted, retired, venv=is_venv)
         for moment, script in zip(("activate.d", "deactivate.d"), scripts, strict=True):
-            written.append(folder / moment / f"gpuenv{shell.suffix}")
-            replace_file(written[-1], script)
-    record_scripts(prefix, written)
+            contents[folder / moment / f"gpuenv{shell.suffix}"] = script
+    write_scripts(prefix, contents)
     if is_venv:
         hook_venv(prefix)
 

@@ -15,7 +15,7 @@ from gpuenv._gpu_stack import is_of_stack
 from gpuenv._indexes import pip_settings
 from gpuenv._install.activation import constraints_file
 from gpuenv._install.inventory import Inventory
-from gpuenv._install.scripts_record import record_scripts
+from gpuenv._install.scripts_record import write_scripts
 from gpuenv._install.shared_settings import PIP_GUARD, set_guard_pins, set_pip_guard
 from gpuenv._lock.audit import library_paths, packages_of
 from gpuenv._lock.model import Lock
@@ -114,8 +114,8 @@ def guard(
 ) -> None:
     """Write the constraints and pins that hold the lock's GPU stack in place."""
     constraints = constraints_file(prefix)
-    replace_file(constraints, "\n".join([_HEADER, *_constraints(lock, builds, found, facts, publishers), ""]).encode())
-    record_scripts(prefix, [constraints])
+    lines = [_HEADER, *_constraints(lock, builds, found, facts, publishers), ""]
+    write_scripts(prefix, {constraints: "\n".join(lines).encode()})
     # pip's `constraint` setting would replace the user's own, so the file comes in through a requirements file.
     replace_file(prefix / PIP_GUARD, f"-c {constraints.name}\n".encode())
     set_pip_guard(prefix, enabled=True)

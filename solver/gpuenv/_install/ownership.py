@@ -21,7 +21,7 @@ from packaging.utils import canonicalize_name, canonicalize_version
 from gpuenv._atomic import drafted
 from gpuenv._install.forwarders import is_forwarder
 from gpuenv._install.prefix import recorded_lock, site_packages
-from gpuenv._install.scripts_record import script_hashes
+from gpuenv._install.scripts_record import SCRIPTS_RECORD, script_hashes
 from gpuenv._install.shared_settings import PINNED, PIP_SETTINGS, user_lines
 
 # What installers, Python and gpuenv write without listing it in a package's record. Nobody edits these.
@@ -103,8 +103,8 @@ def _pip_listings(root: Path, record: Path) -> Iterator[tuple[str, _Listing]]:
 
 
 def is_record(name: str) -> bool:
-    """Tell whether a path is part of a package's record. These go last, so that a killed run still knows the owners."""
-    return name.startswith("conda-meta/") or ".dist-info" in name
+    """Tell whether a path is part of a record of files. These go last, so that a killed run still knows the owners."""
+    return name.startswith("conda-meta/") or ".dist-info" in name or name == SCRIPTS_RECORD
 
 
 def _hashes_of(path: Path) -> set[str]:
@@ -193,4 +193,4 @@ class Ownership:
         else:
             companions = [recorded_lock(self.root)]
         times = [companion.stat().st_mtime for companion in companions if companion.exists()]
-        return bool(times) and path.stat().st_mtime > min(times) + _SAME_MOMENT
+        return not times or path.stat().st_mtime > min(times) + _SAME_MOMENT

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import json
-from collections.abc import Iterable
+from collections.abc import Mapping
 from pathlib import Path
 
 from gpuenv._atomic import replace_file
@@ -21,10 +21,12 @@ def script_hashes(prefix: Path) -> dict[str, str]:
         return {}
 
 
-def record_scripts(prefix: Path, scripts: Iterable[Path]) -> None:
-    """Note that these files, as they are now, hold nothing of the user's."""
+def write_scripts(prefix: Path, scripts: Mapping[Path, bytes]) -> None:
+    """Write scripts and record their hashes. The record comes first, so that a kill leaves none unaccounted for."""
     hashes = script_hashes(prefix)
-    for script in scripts:
-        hashes[script.relative_to(prefix).as_posix()] = hashlib.sha256(script.read_bytes()).hexdigest()
+    for path, content in scripts.items():
+        hashes[path.relative_to(prefix).as_posix()] = hashlib.sha256(content).hexdigest()
     text = json.dumps({"format": _FORMAT, "sha256": hashes}, indent=1, sort_keys=True)
     replace_file(prefix / SCRIPTS_RECORD, f"{text}\n".encode())
+    for path, content in scripts.items():
+        replace_file(path, content)
