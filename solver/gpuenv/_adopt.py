@@ -6,25 +6,35 @@ import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 
-from packaging.utils import canonicalize_name
+from packaging.utils import InvalidWheelFilename, canonicalize_name
 
-from gpuenv._check.offers import CHANNEL
 from gpuenv._check.question import flags_only
 from gpuenv._check.wanted import Wanted, entries_of, wanted_from
 from gpuenv._database import Database
 from gpuenv._dated import plan_as_of
 from gpuenv._errors import InputError
 from gpuenv._files import Document, Entry, Manifest, open_document
-from gpuenv._files.specs import conda_entry, pip_entry
-from gpuenv._gpu_stack import CUDA_PACKAGES
+from gpuenv._files.origins import (
+    binding_of,
+    file_address,
+    has_own_place,
+    is_own_channel,
+    is_replaced_channel,
+    location_of,
+    searched_by,
+)
+from gpuenv._files.specs import channel_name, conda_entry, pip_entry
+from gpuenv._gpu_stack import CUDA_PACKAGES, is_chosen_by_gpuenv
+from gpuenv._indexes import publisher_indexes
 from gpuenv._model import Host, verdict_of
+from gpuenv._origins import Origins
 from gpuenv._plan import Problem
 from gpuenv._plan.nearest import nearest
 from gpuenv._request import Request, Wish, merge_wishes
+from gpuenv._resolve.tags import WheelRanker
 from gpuenv._rules import Stack, judge_host
-from gpuenv._sources.location import Location, parse_location
+from gpuenv._sources.location import Location
 
 __all__ = ["Adoption", "Change", "adopt", "flags_only", "loosen"]
 
@@ -33,8 +43,6 @@ def _any_of(words: str) -> re.Pattern[str]:
     return re.compile("|".join(words.split()))
 
 
-# Channels whose packages conda-forge, or a framework's own wheels, stand in for.
-_REPLACED_CHANNELS = _any_of(r"pytorch(-\w+)? nvidia(/label/.+)? defaults main anaconda free r msys2")
 # What `conda env export` adds to the packages that someone asked for.
 _EXPORT_SIGNS = _any_of(r"_libgcc_mutex _openmp_mutex ca-certificates vs20\d\d_runtime libcxx")
 _LOW_LEVEL = _any_of(
@@ -51,7 +59,9 @@ _ONLY_ON = {
     "linux": _any_of(r".+_linux-(64|aarch64) lib(gcc|stdcxx|gfortran)-ng"),
 }
 # Where conda built a package, which `pip freeze` shows in place of its version.
-_CONDA_BUILD_FOLDER = re.compile(r"file://.*(conda-bld|feedstock_root|[/\\]c?root[/\\-]|/ci(_\d+)?/|/tmp/build/)")
+_CONDA_BUILD_FOLDER = re.compile(
+    r"file://.*(conda-bld|feedstock_root|[/\\]croot[/\\-]|/ci(_\w+)?/|/tmp/build/|_\d{13}\b).*[/\\]work([/\\]|$)"
+)
 
 
 @dataclass(frozen=True)
@@ -75,17 +85,36 @@ def _names(entries: Iterable[Entry]) -> str:
 def _settings(manifest: Manifest) -> Iterator[Change]:
     for key in manifest.unused:
         yield Change(f"The file's '{key}' is not used.", needs_consent=key == "variables")
-    bound = [entry.origin for entry in manifest.entries if entry.manager == "conda" and entry.origin]
-    if replaced := [name for name in dict.fromkeys([*manifest.channels, *bound]) if _REPLACED_CHANNELS.fullmatch(name)]:
+    channels = [*manifest.channel_addresses, *(entry.channel for entry in manifest.entries if entry.channel)]
+    if replaced := dict.fromkeys(channel_name(channel) for channel in channels if is_replaced_channel(channel)):
         yield Change(f"Channels left out: {', '.join(replaced)}.")
-    for channel in manifest.channels:
-        if channel != CHANNEL and channel not in replaced:
-            yield Change(f"The channel {channel} is searched only if conda is configured for it.", needs_consent=True)
-    own = (entry.origin for entry in manifest.entries if entry.manager == "pip" and not manifest.complete)
-    indexes = (manifest.index, *manifest.first_indexes, *manifest.extra_indexes, *manifest.links, *own)
-    for address in dict.fromkeys(filter(None, indexes)):
-        is_variant = re.search(r"/(cpu|cu\d+)(/|$)|torch_stable", address)
-        yield Change(f"{address} is not searched: pip's configured indexes are.", needs_consent=not is_variant)
+
+
+def _origins(
+    manifest: Manifest, kept: Sequence[Entry], host: Host, python: str, database: Database, changes: list[Change]
+) -> Origins:
+    """Return where the file takes its packages from. `kept` are the entries that go into the request."""
+    publishers = publisher_indexes(database.defaults.indexes).values()
+    origins, left_out = searched_by(manifest, publishers)
+    for address in left_out:
+        changes.append(Change(f"{address} is not searched: the frameworks' builds are chosen for the GPU."))
+    searched = [index.address for index in (*origins.first_indexes, *origins.later_indexes)]
+    searched += filter(is_own_channel, origins.channels)
+    if searched:
+        changes.append(Change(f"Searched, as the file says: {', '.join(searched)}."))
+    # One that the request names by its address needs no binding.
+    placed = {entry.name for entry in kept if entry.url or has_own_place(entry)}
+    ranker, bindings = WheelRanker(host, python), []
+    for entry in (*manifest.redirects, *(entry for entry in manifest.entries if entry.is_constraint), *kept):
+        if entry.manager == "conda" or not entry.name or entry.name in placed:
+            continue
+        try:
+            binding = binding_of(entry, publishers, ranker.best)
+        except InvalidWheelFilename as error:
+            raise InputError(f"{entry.where}: {error}") from None
+        if binding and not is_chosen_by_gpuenv(entry.name, database):
+            bindings.append(binding)
+    return origins.bound(bindings)
 
 
 def _wishes(wanted: Sequence[Wanted], flags: Request, changes: list[Change]) -> Iterator[Wish]:
@@ -114,16 +143,23 @@ def _wishes(wanted: Sequence[Wanted], flags: Request, changes: list[Change]) -> 
         yield Wish(name, specifier, one.variant)
 
 
-def _location(entry: Entry) -> Location | None:
-    """pip takes a folder from where it runs, which is usually beside the file."""
+def _location(entry: Entry) -> Location:
+    """Return the place of a file's source code. No package of the same name may be taken for it."""
     try:
-        location = parse_location(entry.written or entry.text) if entry.is_source else None
-    except InputError:
-        return None
-    if location is None or location.kind != "folder":
-        return location
-    places = (location.rebased(base, Path()) for base in (Path(entry.where.partition(", ")[0]).parent, Path()))
-    return next((place for place in places if os.path.isdir(place.address)), None)
+        return location_of(entry)
+    except InputError as error:
+        fix = error.fix or "Put it there, take it out of the file, or name its place with --pip 'NAME @ PLACE'."
+        raise InputError(f"{entry.text} ({entry.where}) cannot be had from here. {error.message}", fix) from None
+
+
+def _for_resolver(entry: Entry) -> Entry:
+    """Give an entry the text that says where it comes from."""
+    if entry.channel and is_own_channel(entry.channel):
+        return replace(entry, text=f"{entry.channel}::{entry.text}")
+    if entry.url and entry.manager == "pip":
+        extras = f"[{','.join(entry.extras)}]" if entry.extras else ""
+        return replace(entry, text=f"{entry.name}{extras} @ {file_address(entry.url, entry)}")
+    return entry
 
 
 def _packages(entries: Sequence[Entry], manifest: Manifest, host: Host, changes: list[Change]) -> Iterator[Entry]:
@@ -135,7 +171,7 @@ def _packages(entries: Sequence[Entry], manifest: Manifest, host: Host, changes:
         is_conda = entry.manager == "conda"
         if entry.name == "pip" or (is_conda and entry.name == "python"):
             continue
-        if CUDA_PACKAGES.fullmatch(entry.name):
+        if CUDA_PACKAGES.fullmatch(entry.name) and not has_own_place(entry):
             left.setdefault("Left out, since the chosen builds bring their own CUDA", []).append(entry)
         elif any(system != host.system and names.fullmatch(entry.name) for system, names in _ONLY_ON.items()):
             left.setdefault("Left out, as packages of another operating system", []).append(entry)
@@ -147,17 +183,13 @@ def _packages(entries: Sequence[Entry], manifest: Manifest, host: Host, changes:
             left.setdefault("Constraints not applied, since the file does not list these", []).append(entry)
         elif entry.is_source and entry.name and _CONDA_BUILD_FOLDER.search(entry.text):
             left.setdefault("Taken at any version, since the file has only conda's build folder", []).append(entry)
-            yield replace(entry, text=entry.name, is_source=False)
-        elif entry.is_source and entry.pin:  # a lock's sdist, which the index has too
+            yield replace(entry, text=entry.name, is_source=False, written=None)
+        elif entry.is_source and not has_own_place(entry):  # a lock's sdist, which its index has too
             yield replace(entry, is_source=False)
-        elif entry.is_source and not _location(entry):
-            changes.append(Change(f"{entry.text} ({entry.where}) is left out: it cannot be had from here.", True))
         else:
             if entry.build:
                 left.setdefault("Build strings dropped", []).append(entry)
-            elsewhere = is_conda and entry.origin not in (None, CHANNEL)
-            is_kept = elsewhere and not _REPLACED_CHANNELS.fullmatch(entry.origin or "")
-            yield replace(entry, text=f"{entry.origin}::{entry.text}") if is_kept else entry
+            yield _for_resolver(entry)
     changes += [Change(f"{why}: {_names(found)}.", why.startswith("Constraints")) for why, found in left.items()]
 
 
@@ -175,9 +207,15 @@ def _read(
     kept = list(_packages([entry for entry in manifest.entries if entry not in taken], manifest, host, changes))
     conda = [conda_entry(spec, "--with") for spec in flags.conda]
     added = [*conda, *filter(None, (pip_entry(spec, "--pip") for spec in flags.pip))]
-    for entry in [entry for entry in kept if entry.name in {one.name for one in added}]:
+    origins = _origins(manifest, kept, host, python, database, changes)
+    # A version on the command line keeps the file's index. A place there replaces it.
+    placed = {place.name for place in flags.code if place.name} | {entry.name for entry in added if entry.url}
+    origins = origins.unbound(placed).bound(flags.origins.bindings)
+    overridden = {*placed, *(entry.name for entry in added)}
+    for entry in [entry for entry in kept if entry.name in overridden]:
         changes.append(Change(f"{entry.text} ({entry.where}) gives way to the command line's."))
         kept.remove(entry)
+    code = {*flags.code, *(_location(entry) for entry in kept if entry.is_source)}
     stated = re.sub(r"^==(\d+\.\d+)\.\*$", r"\1", manifest.python) if manifest.python else None
     if stated and flags.python:
         changes.append(Change(f"Python {stated} gives way to --python {flags.python}."))
@@ -189,7 +227,8 @@ def _read(
         pip=tuple(
             sorted({*flags.pip, *(entry.text for entry in kept if entry.manager == "pip" and not entry.is_source)})
         ),
-        code=tuple(sorted({*flags.code, *filter(None, map(_location, kept))}, key=str)),
+        code=tuple(sorted(code, key=str)),
+        origins=origins,
     )
     return Adoption(request, manifest.name, tuple(changes), flags)
 

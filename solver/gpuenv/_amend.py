@@ -40,8 +40,14 @@ def extended(request: Request, more: Request, locked: Sequence[Package], facts: 
     wishes = {wish.framework: wish for wish in request.wishes}
     wishes |= {w.framework: w for w in more.wishes if w.specifier or w.framework not in bases & set(wishes)}
     code = (place for place in request.code if not _names_of(place, locked) & anew)
+    # A package that is now named by its own address no longer comes from where it was bound to.
+    placed = {_name(spec) for spec in more.conda}
+    placed |= {_name(spec) for spec in more.pip if Requirement(spec).url}
+    placed |= {name for place in more.code for name in _names_of(place, locked)}
+    rebound = {binding.name for binding in more.origins.bindings}
     return replace(
         request,
+        origins=request.origins.unbound(placed - rebound).bound(more.origins.bindings),
         wishes=merge_wishes(wishes.values(), facts),
         python=more.python or request.python,
         cuda=more.cuda or (None if more.cpu else request.cuda),

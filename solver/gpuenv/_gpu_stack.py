@@ -28,3 +28,9 @@ def is_of_stack(name: str, facts: Facts) -> bool:
     return bool(CUDA_PACKAGES.fullmatch(name) or CUDA_PACKAGES.fullmatch(canonical)) or (
         canonical in _framework_packages(facts)
     )
+
+
+def is_chosen_by_gpuenv(name: str, facts: Facts) -> bool:
+    """Tell whether a PyPI project is a framework or NVIDIA's. Anyone may call their own package cuda-something."""
+    is_nvidias = name.startswith("nvidia-") or name == "cuda-toolkit"
+    return name in _framework_packages(facts) or (is_nvidias and is_of_stack(name, facts))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -15,6 +15,7 @@ from gpuenv._errors import InputError
 from gpuenv._facts import Facts, Framework
 from gpuenv._limits import check_spec
 from gpuenv._model import SOURCES, canonical_name, matches, parse_version
+from gpuenv._origins import Origins
 
 # A plan for a framework's name alone must start fast, so what other requests need is imported where it is used.
 if TYPE_CHECKING:
@@ -55,6 +56,7 @@ class Request:
     as_of: str | None = None  # the last day whose packages count, as 2021-01-01
     build_tools: bool = False
     from_source: bool = False
+    origins: Origins = field(default_factory=Origins)
 
     @property
     def default_name(self) -> str:
@@ -63,18 +65,26 @@ class Request:
     def as_flags(self) -> str:
         import shlex
 
+        from gpuenv._urls import set_aside
+
         pairs = [("--framework", str(wish)) for wish in self.wishes]
         pairs += [("--python", self.python or ""), ("--cuda", self.cuda or "")]
         pairs += [*(("--with", spec) for spec in self.conda), *(("--pip", spec) for spec in self.pip)]
         pairs += [("-e" if place.editable else "--pip", str(replace(place, editable=False))) for place in self.code]
         pairs += [("--source", source) for source in self.sources if self.sources != INSTALLABLE_SOURCES]
+        for binding in self.origins.bindings:
+            if binding.index:
+                flag = "--find-links" if binding.index.is_flat else "--index"
+                pairs.append((flag, f"{binding.name}={binding.index.address}"))
         pairs += [("--as-of", self.as_of or "")]
         switches = {"--cpu": self.cpu, "--build-tools": self.build_tools, "--from-source": self.from_source}
-        return shlex.join([*(word for pair in pairs if pair[1] for word in pair), *filter(switches.get, switches)])
+        words = [set_aside(word) for pair in pairs if pair[1] for word in pair]
+        return shlex.join([*words, *filter(switches.get, switches)])
 
     def rebased(self, old: Path, new: Path) -> Request:
         """With its folders, which were named from `old`, named from `new`."""
-        return replace(self, code=tuple(sorted({place.rebased(old, new) for place in self.code}, key=str)))
+        code = tuple(sorted({place.rebased(old, new) for place in self.code}, key=str))
+        return replace(self, code=code, origins=self.origins.rebased(old, new))
 
     def accepts_python(self, minor: str) -> bool:
         """Whether some patch release of this minor version meets `--python`."""
@@ -162,13 +172,15 @@ def _pip_requirement(spec: str) -> Requirement:
     try:
         requirement = Requirement(spec)
     except InvalidRequirement:
-        raise InputError(f"--pip {spec!r} is not a requirement such as timm or 'timm>=1.0'.") from None
+        from gpuenv._indexes import redact
+
+        raise InputError(f"--pip {redact(spec)!r} is not a requirement such as timm or 'timm>=1.0'.") from None
     return requirement
 
 
 def _named_wheel(spec: str) -> str:
     """A wheel given by its path or address alone, with the name that a requirement needs."""
-    found = re.fullmatch(r"(?![\w.\[\], -]+@)(.*?([\w.]+)-[^/\\]+\.whl(?:#\S*)?)", spec.strip())
+    found = re.fullmatch(r"(?![\w.\[\], -]+@)([^?]*?([\w.]+)-[^/\\]+\.whl(?:[?#]\S*)?)", spec.strip())
     if not found:
         return spec
     return f"{found[2]} @ {found[1] if '://' in spec else Path(found[1]).expanduser().absolute().as_uri()}"

@@ -64,6 +64,14 @@ def venv_user(make_user):
 
 
 @pytest.fixture
+def git_user(venv_user, tmp_path):
+    """A user of venvs who has git."""
+    for program in ("git", "sed", "basename", "uname", "dirname"):  # git's own scripts call the others
+        (tmp_path / "bin" / program).symlink_to(shutil.which(program))
+    return venv_user
+
+
+@pytest.fixture
 def mamba_user(make_user):
     return make_user("micromamba")
 

@@ -23,11 +23,15 @@ PLATFORM = local_platform()
 PYTHON = "{}.{}".format(*sys.version_info)
 SITE = f"lib/python{PYTHON}/site-packages"
 LOGIN = "alice:s3cret"
+TOKEN = "Zq81xK3vT9mW2rLp"
 DAY = "2020-06-01"  # of every package, unless a test says otherwise
 
 
 class _Handler(SimpleHTTPRequestHandler):
-    """Everything is also served under /private, there only with the login. It is a proxy to itself too."""
+    """Everything is also served under /private, there only with the login. It is a proxy to itself too.
+
+    What lies under /guarded takes the token, as the first folder or in the query.
+    """
 
     def send_head(self):
         registry, cut = self.server.registry, False
@@ -41,14 +45,34 @@ class _Handler(SimpleHTTPRequestHandler):
             if self.headers["Authorization"] != f"Basic {base64.b64encode(LOGIN.encode()).decode()}":
                 return self.send_error(401)
             self.path = self.path.removeprefix("/private")
+        self.path = self.path.removeprefix(f"/{TOKEN}") if (has_token := TOKEN in self.path) else self.path
+        if self.path.startswith("/guarded/") and not has_token:
+            return self.send_error(403)
+        if self.path.startswith("/sign-in"):
+            return self._sign_in_page()
         for part, action in list(registry.faults.items()):
-            if part in self.path and (status := action()) and not (cut := status == "cut"):
+            status = action() if part in self.path else None
+            if status == "sign-in":
+                return self._sign_in_page()
+            if status == "redirect":
+                self.send_response(302)
+                self.send_header("Location", "/sign-in")
+                return self.end_headers()
+            if status and not (cut := status == "cut"):
                 return self.send_error(status)
         del self.headers["If-Modified-Since"]  # tests publish more than once in a second
         if (file := super().send_head()) and cut:
             with file:
                 return io.BytesIO((data := file.read())[: len(data) // 2])
         return file
+
+    def _sign_in_page(self):
+        page = b'<!DOCTYPE html><title>Welcome</title><form><input type="password"></form><a href="/help">Help</a>'
+        self.send_response(200)
+        self.send_header("Content-Type", "text/html")
+        self.send_header("Content-Length", str(len(page)))
+        self.end_headers()
+        return io.BytesIO(page)
 
     def end_headers(self):
         self.send_header("Cache-Control", "no-store")
@@ -62,7 +86,8 @@ class Registry:
     def __init__(self, root, certificate=None):
         """With the file of a certificate and its key, it speaks TLS."""
         self.root, self.requests, self.downloads, self.proxied = Path(root), [], [], []
-        self.faults = {}  # part of a path -> a function that gives an HTTP status, "cut", or None to serve the file
+        # Part of a path -> a function that gives an HTTP status, "cut", "sign-in", "redirect", or None for the file.
+        self.faults = {}
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), partial(_Handler, directory=str(root)))
         self._server.registry = self
         self._server.handle_error = lambda *_: None  # clients are interrupted on purpose
@@ -99,14 +124,14 @@ class Registry:
             self._write(f"{index}/{filename}.metadata", archive.read(metadata))
         return self._publish(name, filename, data, index, hashed, day, ' data-core-metadata="true"' * hashed)
 
-    def sdist(self, name, version, files, day=DAY):
+    def sdist(self, name, version, files, day=DAY, index="simple"):
         stem, buffer = f"{name.replace('-', '_')}-{version}", io.BytesIO()
         with tarfile.open(fileobj=buffer, mode="w:gz") as archive:
             for path, text in files.items():
                 entry = tarfile.TarInfo(f"{stem}/{path}")
                 entry.size = len(text.encode())
                 archive.addfile(entry, io.BytesIO(text.encode()))
-        return self._publish(name, f"{stem}.tar.gz", buffer.getvalue(), "simple", True, day)
+        return self._publish(name, f"{stem}.tar.gz", buffer.getvalue(), index, True, day)
 
     def conda(
         self,

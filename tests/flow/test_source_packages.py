@@ -8,11 +8,8 @@ from flow.world import H100, TORCH, V100
 
 
 @pytest.fixture
-def user(venv_user, tmp_path):
-    (tmp_path / "bin/git").symlink_to(shutil.which("git"))
-    for helper in ("sed", "basename", "uname", "dirname"):  # which git's own scripts call
-        (tmp_path / "bin" / helper).symlink_to(shutil.which(helper))
-    return venv_user
+def user(git_user):
+    return git_user
 
 
 def test_the_newest_sdist_beats_an_old_wheel_and_follows_torch(user, registry):

@@ -5,17 +5,18 @@ from __future__ import annotations
 import json
 import shutil
 from argparse import Namespace
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
 
 from gpuenv._cli.export import lock_for, open_lock
 from gpuenv._cli.inputs import publishers
+from gpuenv._cli.project import lock_path
 from gpuenv._cli.report import Report, Session
 from gpuenv._conda import Conda, find_conda
 from gpuenv._errors import InputError, OutsideError
 from gpuenv._harvest.client import Client
-from gpuenv._indexes import pip_settings, user_indexes
+from gpuenv._indexes import pip_settings
 from gpuenv._install import snapshot
 from gpuenv._install.bundle import FORMAT, MARKER, Bundle
 from gpuenv._install.space import size_text
@@ -25,16 +26,25 @@ from gpuenv._lock.model import Lock, Package
 from gpuenv._model import Finding, Host
 from gpuenv._resolve.wheels import WheelQuery, resolve_wheels
 from gpuenv._sources import fetch
+from gpuenv._sources.finder import Finder
 from gpuenv._text import real_path
 from gpuenv._threads import each
-from gpuenv._urls import authenticated, file_name
+from gpuenv._urls import authenticated, file_name, filled_in
 
 _STARTED = ".gpuenv-download"
 # What build backends ask for beyond their declared requirements: the first for a wheel, the second to be editable.
 _ALSO_TO_BUILD = {"setuptools": "wheel", "hatchling": "editables"}
 
 
-def _fetch(package: Package, target: Path, configured: Sequence[str], settings: Mapping[str, str]) -> None:
+def _address(package: Package, finder: Finder, conda: Conda | None) -> str:
+    """Return where to download a package, with the secrets that the lock leaves out."""
+    url = package.url.partition("#")[0]
+    if package.manager == "conda":
+        return authenticated(url, [*finder.addresses, *(conda.settings.addresses if conda else ())])
+    return finder.download_address(package.name, url, package.sha256)
+
+
+def _fetch(package: Package, target: Path, finder: Finder, conda: Conda | None) -> None:
     """A file gets its name only once it is whole and right, so an interrupted download can be taken up."""
     draft = target.with_name(f"{target.name}.part")
     target.parent.mkdir(parents=True, exist_ok=True)
@@ -42,11 +52,14 @@ def _fetch(package: Package, target: Path, configured: Sequence[str], settings: 
         snapshot.delete(draft)
         if package.source and (commit := package.source.location.revision):
             address, doing = package.source.location.address, f"Fetching {package.name}"
-            fetch.git("clone", "--quiet", "--bare", "--no-hardlinks", "--", address, draft, doing=doing)
+            fetch.git("clone", "--quiet", "--bare", "--no-hardlinks", "--", filled_in(address), draft, doing=doing)
             fetch.git(f"--git-dir={draft}", "fetch", "--quiet", "origin", f"{commit}:refs/heads/gpuenv", doing=doing)
+            fetch.git(f"--git-dir={draft}", "remote", "set-url", "origin", address, doing=doing)
+            (draft / "FETCH_HEAD").unlink(missing_ok=True)  # which names the address too
         else:
+            settings = conda.settings.network if conda and package.manager == "conda" else pip_settings()
             with closing(Client(settings)) as client:
-                sha256 = fetch.download(client, authenticated(package.url.partition("#")[0], configured), draft)
+                sha256 = fetch.download(client, _address(package, finder, conda), draft)
             if package.sha256 not in (None, sha256) or (
                 not package.sha256 and package.md5 not in (None, fetch.digest(draft, "md5"))
             ):
@@ -57,27 +70,26 @@ def _fetch(package: Package, target: Path, configured: Sequence[str], settings: 
         snapshot.delete(draft)
 
 
-def _build_wheels(lock: Lock) -> list[Package]:
+def _build_wheels(lock: Lock, finder: Finder) -> list[Package]:
     """For the source packages that are built in isolation, where an installer would turn to the index."""
     found: dict[str, Package] = {}
     lists = {p.source.build_requires for p in lock.packages if p.source and not p.source.against}
     for wanted in sorted(lists):
         more = [extra for name, extra in _ALSO_TO_BUILD.items() if any(text.startswith(name) for text in wanted)]
         query = WheelQuery((*wanted, *more), f"{lock.python}.99", as_of=lock.request.as_of if lock.request else None)
-        found |= {p.url: p for p in resolve_wheels(query, lock.hosts[0] if lock.hosts else Host(lock.platform))}
+        host = lock.hosts[0] if lock.hosts else Host(lock.platform)
+        found |= {package.url: package for package in resolve_wheels(query, host, finder)}
     return list(found.values())
 
 
-def _fill(
-    bundle: Bundle, lock: Lock, configured: Sequence[str], conda: Conda | None, progress: Callable[[str], None]
-) -> int:
+def _fill(bundle: Bundle, lock: Lock, finder: Finder, conda: Conda | None, progress: Callable[[str], None]) -> int:
     """Gives how many packages were not yet there."""
     wanted = [(package, path) for package in lock.packages if (path := bundle.path(package)) and bundle.fault(package)]
-    wanted += [(package, bundle.build_folder / Path(file_name(package.url)).name) for package in _build_wheels(lock)]
+    for package in _build_wheels(lock, finder):
+        wanted.append((package, bundle.build_folder / Path(file_name(package.url)).name))
     bundle.build_folder.mkdir(parents=True, exist_ok=True)
     progress(f"Downloading {len(wanted)} packages for {lock.platform}")
-    settings = {"pip": pip_settings(), "conda": conda.settings.network if conda else pip_settings()}
-    each(lambda job: _fetch(*job, configured, settings[job[0].manager]), wanted, 4)
+    each(lambda job: _fetch(*job, finder, conda), wanted, 4)
     return len(wanted)
 
 
@@ -92,9 +104,10 @@ def run(arguments: Namespace, session: Session) -> Report:
         raise OutsideError(f"{folder} needs about {size_text(size)}, and its disk has {size_text(free)} free.")
     (folder / _STARTED).touch()
     conda = find_conda(will_solve=False) if any(lock.of("conda") for lock in locks) else None
-    configured = [*user_indexes(), *publishers(session.database).values()]
-    configured += conda.settings.addresses if conda else []
-    fetched = sum(_fill(Bundle(folder, lock.platform), lock, configured, conda, session.progress) for lock in locks)
+    origins = locks[0].request.origins if locks[0].request else None
+    root = lock_path(arguments.file, ".").parent
+    finder = Finder(origins, root, publishers(session.database).values(), session.database)
+    fetched = sum(_fill(Bundle(folder, lock.platform), lock, finder, conda, session.progress) for lock in locks)
     marker = json.dumps({"format": FORMAT, "platforms": [lock.platform for lock in locks]})
     write_together({folder / FILE_NAME: render_lock(*locks), folder / MARKER: f"{marker}\n"}, f"to {folder}")
     (folder / _STARTED).unlink()

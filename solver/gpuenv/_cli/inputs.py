@@ -11,6 +11,7 @@ from gpuenv._database import Database
 from gpuenv._errors import InputError
 from gpuenv._fleet import combine
 from gpuenv._host import resolve_hosts
+from gpuenv._indexes import publisher_indexes
 from gpuenv._model import PLATFORMS, Host
 from gpuenv._notes import with_source_hint
 from gpuenv._request import Request, parse_request, parse_sources
@@ -87,10 +88,9 @@ def request_from(arguments: Namespace, database: Database) -> Request:
 
 def publishers(database: Database) -> dict[str, str]:
     """The address of each publisher's own index."""
-    defaults = database.defaults.indexes
-    return {source: os.environ.get(f"GPUENV_{source.upper()}_INDEX") or defaults[source] for source in defaults}
+    return publisher_indexes(database.defaults.indexes)
 
 
 def says_request(arguments: Namespace) -> bool:
-    keys = "frameworks python cuda cpu conda pip sources editable as_of kernel build_tools from_source"
+    keys = "frameworks python cuda cpu conda pip sources editable as_of kernel build_tools from_source indexes links"
     return any(getattr(arguments, key) for key in keys.split())

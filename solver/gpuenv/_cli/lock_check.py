@@ -15,10 +15,11 @@ from gpuenv._cli.report import Report, Session, stack_report
 from gpuenv._conda import find_conda
 from gpuenv._errors import InputError
 from gpuenv._fleet import by_platform
-from gpuenv._lock.condalock import LockFile, content_hash
+from gpuenv._lock.condalock import InconsistentLock, LockFile
 from gpuenv._lock.files import LockFiles
 from gpuenv._lock.model import Lock
 from gpuenv._lock.staleness import mismatches
+from gpuenv._lock.stored import without_credentials
 from gpuenv._model import Finding, Host
 from gpuenv._plan import with_assumed_driver
 from gpuenv._rules import Stack
@@ -31,7 +32,7 @@ def _other_request(arguments: Namespace, lock: Lock, hosts: Sequence[Host], sess
     asked = order_from(arguments, hosts, None if lock.is_venv else find_conda(), session.database).request
     # The default sources are a setting of the machine, and no part of what was asked.
     asked = asked if arguments.sources else replace(asked, sources=lock.request.sources)
-    if asked != lock.request:
+    if without_credentials(asked) != lock.request:
         message = f"The lock is for {lock.request.as_flags()}, not for {asked.as_flags()}."
         yield Finding(_STALE, "error", message, "Run the same command with --force in place of --check.")
 
@@ -43,8 +44,11 @@ def check(arguments: Namespace, session: Session) -> Report:
         path = lock_path(None, "gpuenv-lock")
     if not path.exists():
         return Report([Finding(_STALE, "error", f"There is no {path}.", f"Write it with {session.program} lock.")])
-    file, files, database = LockFile(path), LockFiles(path.parent), session.database
-    locks = {lock.platform: lock for lock in file.locks()}
+    files, database = LockFiles(path.parent), session.database
+    try:
+        locks = {lock.platform: lock for lock in LockFile(path).locks()}
+    except InconsistentLock as error:
+        return Report([Finding(_STALE, "error", error.message, error.fix)], extra={"lock": str(path)})
     first = next(iter(locks.values()))
     if first.request is None:
         raise InputError(f"{path} was not written by gpuenv, so it holds no request.", "Judge it with check --file.")
@@ -65,12 +69,13 @@ def check(arguments: Namespace, session: Session) -> Report:
             continue
         stack, findings = judged(lock, host, database)
         faults = mismatches(lock, stack, path.parent, database)
-        if file.stated_hash(lock.platform) != content_hash(lock):
-            faults.append("Its packages were edited after it was written.")
         findings += [Finding(_STALE, "error", fault, again) for fault in faults]
         reports[host.platform] = stack_report(stack, findings, host, "Locked")
     report = platforms_report(reports)
-    more = [Finding(_STALE, "error", fault, again) for fault in files.disagreements(list(locks.values()))]
+    rewrite = again
+    if files.edited(list(locks)):
+        rewrite = f"Ask for what you added there with add. Then have it written again: {session.program} add --force"
+    more = [Finding(_STALE, "error", fault, rewrite) for fault in files.disagreements(list(locks.values()))]
     if is_loose or says_request(arguments):
         flags = Namespace(**{**vars(arguments), "file": arguments.file if is_loose else None})
         flags.output_dir = str(path.parent)

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field, replace
+from functools import partial
 from pathlib import Path
 
 from gpuenv._cli.difference import size_line
@@ -14,21 +16,27 @@ from gpuenv._cli.report import Report, Session, stack_report
 from gpuenv._conda import Conda
 from gpuenv._dated import plan_as_of
 from gpuenv._errors import InputError, Refused
+from gpuenv._files import Entry, Target
 from gpuenv._host import host_to_json
 from gpuenv._host.machine import local_platform
 from gpuenv._indexes import user_indexes
 from gpuenv._lock.model import Lock
-from gpuenv._model import Finding, Host, parse_version, verdict_of
+from gpuenv._model import Build, Finding, Host, parse_version, verdict_of
 from gpuenv._notes import explained
 from gpuenv._plan import Plan, request_for
 from gpuenv._request import Request
 from gpuenv._resolve import Held, Resolved, Resolvers, resolve, resolve_for_source
+from gpuenv._resolve.pins import Pins, described
+from gpuenv._resolve.wheels import check_build_requirements
 from gpuenv._rules import Stack
+from gpuenv._sources.finder import Finder
 from gpuenv._sources.shelf import Shelf
 from gpuenv._toolchain.packages import source_environment
 from gpuenv._update import newer_releases
 from gpuenv._uv import installed_pythons
 from gpuenv._verify.catalog import provable
+
+_LIFT = "Change or remove that pin, or ask for what goes with it."
 
 
 def pythons_at_hand(conda: Conda | None, host: Host) -> list[str] | None:
@@ -75,46 +83,107 @@ def _drift(stacks: Sequence[Resolved]) -> Iterator[Finding]:
             yield Finding("platforms-differ", "info", f"The platforms get different releases of {name}: {each}.")
 
 
+def _your_pins(pins: Collection[Entry]) -> str:
+    return f"your pin{'s' if len(pins) > 1 else ''} {', '.join(map(described, pins))}"
+
+
+@contextmanager
+def _naming(pins: Pins) -> Iterator[None]:
+    """Add to a refusal the user's pins that had a part in it."""
+    try:
+        yield
+    except Refused as refusal:
+        if pins.in_the_way:
+            refusal.message += f" In the way: {_your_pins(pins.in_the_way)}."
+            refusal.fix = _LIFT
+        raise
+
+
+def _held_back(stack: Stack, pins: Pins) -> Iterator[Finding]:
+    """Say which of the user's pins keep out the builds that would be best without them."""
+    for build in stack.builds:
+        if against := pins.against(build):
+            pins.in_the_way |= dict.fromkeys(against)
+            yield Finding("held-back", "info", f"{build} fits too, and is ruled out by {_your_pins(against)}.")
+
+
+def _within(held: Held, pins: Pins) -> Held:
+    """Let go of what the user's pins rule out."""
+    builds = tuple(build for build in held.builds if not pins.against(build))
+    return replace(held, builds=builds, packages=tuple(filter(pins.keeps, held.packages)))
+
+
 @dataclass(frozen=True)
 class Locker:
     conda: Conda | None
     root: Path  # the lock's folder
     session: Session
     held: Mapping[str, Held] = field(default_factory=dict)  # by platform
+    prefix: Path | None = None  # the environment that will change, whose own pins count
 
-    def _for_source(self, request: Request, asked: Request, host: Host, held: Held) -> tuple[Report, Resolved | None]:
+    def _resolvers(
+        self, request: Request, host: Host, python: str, builds: Sequence[Build], held: Held, pins: Pins
+    ) -> Resolvers:
+        """Set up both resolvers for a host. `python` and `builds` are the planned ones."""
+        database, indexes = self.session.database, publishers(self.session.database)
+        finder = Finder(request.origins, self.root, indexes.values(), database)
+        finder.bind(pins.bindings())
+        check_build = partial(check_build_requirements, python=f"{python}.99", host=host, finder=finder)
+        target = Target(host.platform, python)
+        shelf = Shelf(self.root, builds, self.session.progress, finder, target, check_build, held.packages)
+        conda = self.conda.with_channels(request.origins.channels) if self.conda else None
+        return Resolvers(database, host, conda, indexes, shelf, pins, held, request.as_of)
+
+    def _for_source(
+        self, request: Request, asked: Request, host: Host, held: Held, pins: Pins
+    ) -> tuple[Report, Resolved | None]:
         database, progress, at_hand = self.session.database, self.session.progress, pythons_at_hand(self.conda, host)
         wanted = source_environment(asked, host, database, has_conda=self.conda is not None, at_hand=at_hand)
         if verdict_of(wanted.findings) == "fails":
             return stack_report(Stack((wanted.build,)), wanted.findings, wanted.host, "Compile"), None
-        shelf = Shelf(self.root, [], progress, held.packages)
-        resolvers = Resolvers(database, wanted.host, self.conda, publishers(database), shelf, held, request.as_of)
-        resolved = resolve_for_source(asked, wanted, resolvers, progress)
+        resolvers = self._resolvers(request, wanted.host, held.python or wanted.pythons[0], [], held, pins)
+        with _naming(pins):
+            resolved = resolve_for_source(asked, wanted, resolvers, progress)
         lock = replace(resolved.lock, request=request)
         report = stack_report(resolved.stack, resolved.findings, wanted.host, "Compile")
         extra = {"host": host_to_json(wanted.host), "packages": len(lock.packages), "download_size": lock.download_size}
         lines = [*report.lines, *([] if held.python else [size_line(lock)])]
         return replace(report, extra=extra, lines=lines), replace(resolved, lock=lock)
 
+    def _pins(self, host: Host, python: str | None) -> Pins:
+        database = self.session.database
+        return Pins.of_user(
+            database, Target(host.platform, python or database.defaults.python), self.conda, self.prefix
+        )
+
     def _one(self, request: Request, host: Host, hosts: Sequence[Host], held: Held) -> tuple[Report, Resolved | None]:
         database, progress = self.session.database, self.session.progress
         asked = request_for(_installable(request, self.conda), host, hosts)
+        at_hand = pythons_at_hand(self.conda, host)
         if request.from_source:
-            return self._for_source(request, asked, host, held)
-        planned = plan_as_of(asked, host, database, pythons_at_hand(self.conda, host))
+            pins = self._pins(host, held.python)
+            return self._for_source(request, asked, host, _within(held, pins), pins)
+        planned = plan_as_of(asked, host, database, at_hand)
         if planned.choice is None:
             report = replace(plan_report(planned), findings=explained(planned.findings, request, host, database))
             return fleet_report(report, planned, None), None
-        builds = {build.framework: build for build in (*planned.choice.stack.builds, *held.builds)}
-        shelf = Shelf(self.root, list(builds.values()), progress, held.packages)
-        resolvers = Resolvers(
-            database, planned.problem.host, self.conda, publishers(database), shelf, held, request.as_of
-        )
-        resolved = resolve(planned, provable(database), resolvers, progress)
+        pins = self._pins(host, held.python or planned.choice.stack.python)
+        notes = list(_held_back(planned.choice.stack, pins))
+        if (narrowed := pins.narrow(asked)) != asked:
+            planned = plan_as_of(narrowed, host, database, at_hand)
+        if planned.choice is None:
+            message = f"No build that runs on this host meets {_your_pins(pins.steering(asked))}."
+            raise Refused(f"{message} {planned.findings[0].message}", _LIFT)
+        held, stack = _within(held, pins), planned.choice.stack
+        builds = {build.framework: build for build in (*stack.builds, *held.builds)}
+        python = held.python or stack.python or database.defaults.python
+        resolvers = self._resolvers(request, planned.problem.host, python, list(builds.values()), held, pins)
+        with _naming(pins):
+            resolved = resolve(planned, provable(database), resolvers, progress)
         resolved = replace(resolved, lock=replace(resolved.lock, request=request))
         wants_news = resolved.lock.of("pip") and not held.builds and not request.as_of
         newer = newer_releases(request, resolved.stack, database, user_indexes()) if wants_news else []
-        report = _report(planned, resolved, newer, is_held=bool(held.builds))
+        report = _report(planned, resolved, [*notes, *newer], is_held=bool(held.builds))
         return report if held.python else replace(report, lines=[*report.lines, size_line(resolved.lock)]), resolved
 
     def lock(self, request: Request, hosts: Sequence[Host]) -> tuple[Report, list[Lock]]:

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import re
 from argparse import Namespace
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
+
+from packaging.utils import canonicalize_name
 
 from gpuenv._adopt import Adoption, Change, adopt, flags_only, loosen
 from gpuenv._cli.inputs import request_options
@@ -14,10 +17,15 @@ from gpuenv._cli.locking import pythons_at_hand
 from gpuenv._conda import Conda
 from gpuenv._database import Database
 from gpuenv._errors import Absent, InputError, Refused
+from gpuenv._files.specs import index_address
+from gpuenv._gpu_stack import is_chosen_by_gpuenv
+from gpuenv._indexes import redact
 from gpuenv._install import kernel
+from gpuenv._limits import check_spec
 from gpuenv._lock.files import LockFiles
 from gpuenv._model import Host
 from gpuenv._notes import with_source_hint
+from gpuenv._origins import Binding, Index, Origins
 from gpuenv._request import Request, conda_name
 from gpuenv._text import real_path, user_path
 from gpuenv._toolchain.words import WithProjects, project_first
@@ -70,6 +78,25 @@ def _files(arguments: Namespace) -> LockFiles:
     return files
 
 
+def _binding(text: str, *, is_flat: bool) -> Binding:
+    """Read the PACKAGE=ADDRESS of --index or --find-links."""
+    check_spec(text, "The request")
+    found = re.fullmatch(r"([A-Za-z0-9][\w.-]*)=(\S.*)", text.strip())
+    if not found:
+        flag = "--find-links" if is_flat else "--index"
+        raise InputError(f"{flag} {redact(text)!r} does not name a package.", f"Write {flag} PACKAGE=ADDRESS.")
+    return Binding(canonicalize_name(found[1]), Index(index_address(found[2], "The request"), is_flat))
+
+
+def _origins(arguments: Namespace, database: Database) -> Origins:
+    bindings = [_binding(text, is_flat=False) for text in arguments.indexes]
+    bindings += [_binding(text, is_flat=True) for text in arguments.links]
+    for binding in bindings:
+        if is_chosen_by_gpuenv(binding.name, database):
+            raise InputError(f"gpuenv chooses the build of {binding.name} itself.", "Limit its sources with --source.")
+    return Origins().bound(bindings)
+
+
 def flags_from(arguments: Namespace, database: Database) -> Request:
     """The request that the flags make by themselves. It may name no framework."""
     options = request_options(arguments)
@@ -84,11 +111,17 @@ def flags_from(arguments: Namespace, database: Database) -> Request:
             flags = flags_only(database, provable(database), arguments.frameworks, **options)
         except InputError as error:
             raise with_source_hint(error, arguments.frameworks, database) from None
+    flags = replace(flags, origins=_origins(arguments, database))
     if not arguments.kernel or kernel.PACKAGE in map(conda_name, (*flags.conda, *flags.pip)):
         return flags
     if flags.sources == ("conda",):
         return replace(flags, conda=tuple(sorted((*flags.conda, kernel.PACKAGE))))
     return replace(flags, pip=tuple(sorted((*flags.pip, kernel.PACKAGE))))
+
+
+def _packages(request: Request) -> object:
+    """Return what a request says about its packages, for comparing the readings of a file on several platforms."""
+    return request.pip, request.conda, request.code
 
 
 def order_from(arguments: Namespace, hosts: Sequence[Host], conda: Conda | None, database: Database) -> Order:
@@ -103,9 +136,11 @@ def order_from(arguments: Namespace, hosts: Sequence[Host], conda: Conda | None,
         first, *others = (
             adopt(arguments.file, given, host, database, among, pythons_at_hand(conda, host)) for host in hosts
         )
-        if all(
-            (other.request.pip, other.request.conda) == (first.request.pip, first.request.conda) for other in others
-        ):
+        for other in others:  # a package that only another platform needs keeps its origin too
+            origins = first.request.origins
+            origins = origins.bound([*other.request.origins.bindings, *origins.bindings])
+            first = replace(first, request=replace(first.request, origins=origins))
+        if all(_packages(other.request) == _packages(first.request) for other in others):
             return first
         change = Change(f"The file asks for other packages on each platform: all get {hosts[0].platform}'s.", True)
         return replace(first, changes=(*first.changes, change))

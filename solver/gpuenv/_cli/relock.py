@@ -63,7 +63,7 @@ def relock(
     for host in hosts:
         if host.platform in held and host not in project.hosts:
             held[host.platform] = replace(held[host.platform], is_for_other_hosts=True)
-    report, locks = Locker(project.conda, project.files.folder, session, held).lock(request, hosts)
+    report, locks = Locker(project.conda, project.files.folder, session, held, project.prefix).lock(request, hosts)
     return with_difference(report, project.locks, locks) if locks else report, locks
 
 

@@ -189,7 +189,7 @@ class Mamba:
         raise unreachable(detail or f"{self.program} ended with status {done.status}")
 
     def settings(self) -> Settings:
-        names = ("channels", "channel_priority", "ssl_verify", "proxy_servers")
+        names = ("channels", "channel_priority", "ssl_verify", "proxy_servers", "pinned_packages")
         config, info = each(lambda words: self._ask(*words), [("config", "list", *names, "--all"), ("info",)], 2)
         info = _with_folders(info)
         base = Path(info["base environment"].removesuffix("  (writable)"))

@@ -5,19 +5,19 @@ from __future__ import annotations
 import os
 import re
 import shutil
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from gpuenv._conda.backends import Backend, Doubtful, Record, Settings, mamba_environment, unreachable
-from gpuenv._errors import MAKE_ROOM, InputError, OutsideError, Refused, advice_for, last_words
+from gpuenv._errors import MAKE_ROOM, GpuenvError, InputError, OutsideError, Refused, advice_for, last_words
 from gpuenv._indexes import redact
 from gpuenv._lock.model import Package
 from gpuenv._model import Host
 from gpuenv._process import Changes, Command, Done, show
 from gpuenv._text import can_write, nearest_existing
-from gpuenv._urls import anonymous, authenticated, set_aside
+from gpuenv._urls import anonymous, authenticated, filled_in_index, note_index, set_aside
 
 if TYPE_CHECKING:
     from gpuenv._conda.dated import DatedChannels
@@ -72,12 +72,25 @@ class Conda:
         self._backend = backend
         self._installer = installer
         self.activator = activator  # the command that the user activates environments with
-        self._copies: dict[tuple[str, str], DatedChannels] = {}
+        self._copies: dict[tuple[tuple[str, ...], str, str], DatedChannels] = {}
+        self._known_addresses: dict[tuple[str, ...], list[str]] = {}
         self._answering: set[tuple[str, str]] = set()  # channels and platforms
+
+    def with_channels(self, channels: Sequence[str]) -> Conda:
+        """Return a client that searches these channels before the configured ones."""
+        if not channels:
+            return self
+        other = Conda(self._backend, self._installer, self.activator)
+        other.settings = self.settings
+        other.channels = tuple(dict.fromkeys([*map(self._usable, channels), *self.channels]))
+        return other
 
     @cached_property
     def settings(self) -> Settings:
-        return self._backend.settings()
+        settings = self._backend.settings()
+        for address in settings.addresses:
+            note_index(re.sub(r"/(noarch|(linux|win|osx)-\w+)/?$", "", address))
+        return settings
 
     @cached_property
     def channels(self) -> tuple[str, ...]:
@@ -85,22 +98,54 @@ class Conda:
         chosen = tuple(channel for channel in self._backend.channels(self.settings) if channel != "nodefaults")
         return ("conda-forge",) if chosen in ((), ("defaults",)) else chosen
 
-    @cached_property
-    def _addresses(self) -> list[str]:
-        """Of the channels, without credentials or a platform."""
-        return list(dict.fromkeys(anonymous(url).rpartition("/")[0] for url in self._backend.urls(self.channels)))
+    def _usable(self, channel: str) -> str:
+        """Give a channel that a request names the secrets that the request leaves out."""
+        if "://" not in channel:
+            return channel
+        note_index(channel)
+        return self.authenticated(filled_in_index(set_aside(channel)))
 
-    def _rule_out_outage(self, platform: str, packages: Sequence[Package]) -> None:
+    def _addresses(self, channels: Sequence[str]) -> list[str]:
+        """Return the addresses of some channels, without secrets or a platform."""
+        key = tuple(channels)
+        if key not in self._known_addresses:
+            urls = (url.rstrip("/").rpartition("/")[0] for url in self._backend.urls(channels))
+            self._known_addresses[key] = list(dict.fromkeys(map(anonymous, urls)))
+        return self._known_addresses[key]
+
+    def _failure(self, address: str, platform: str, served: Collection[str]) -> str | None:
+        """Say why a channel has failed. `served` are the folders that the solver has taken packages from."""
+        from gpuenv._conda.outage import index_faults
+
+        own, noarch = index_faults(self.authenticated(address), platform, self.settings.network)
+        faults = {f"{address}/{platform}": own, f"{address}/noarch": noarch}
+        if any(fault and folder in served for folder, fault in faults.items()):
+            return None  # the solver has a login or a cache that we have not
+        if own and noarch and own.is_sign_in and noarch.is_sign_in and self._has_packages(address, platform):
+            return None  # likewise
+        for fault in (own, noarch):
+            if fault and fault.is_sign_in:
+                return fault.message
+        # If both fail in another way, mamba has such a login, or it would have stopped.
+        if self._backend.hides_outages and own and not own.is_absent and not noarch:
+            return own.message
+        return None
+
+    def _has_packages(self, address: str, platform: str) -> bool:
+        try:
+            return bool(self._backend.search("*", [self.authenticated(address)], platform))
+        except GpuenvError:
+            return False
+
+    def _rule_out_outage(self, channels: Sequence[str], platform: str, packages: Sequence[Package]) -> None:
         """Else a channel that is down would pass for empty, and a later one or PyPI would take its place."""
-        served = {package.url.rpartition("/")[0] for package in packages if f"/{platform}/" in package.url}
-        if not self._backend.hides_outages or (served and not self.channels[1:]):
+        served = {package.url.rpartition("/")[0] for package in packages}
+        if len(channels) == 1 and len(served) > 1:
             return
-        from gpuenv._conda.outage import outage
-
-        for address in self._addresses:
-            is_open = f"{address}/{platform}" not in served and (address, platform) not in self._answering
-            is_open = is_open and address.startswith("http")
-            if is_open and (cause := outage(self.authenticated(address), platform, self.settings.network)):
+        for address in self._addresses(channels):
+            has_served = {f"{address}/{platform}", f"{address}/noarch"} <= served
+            is_open = address.startswith("http") and not has_served and (address, platform) not in self._answering
+            if is_open and (cause := self._failure(address, platform, served)):
                 raise unreachable(cause)
             self._answering.add((address, platform))
 
@@ -111,19 +156,30 @@ class Conda:
                 return OutsideError(f"The disk of {place} has only {free / 1e6:.0f} MB free. {said}", MAKE_ROOM)
         return None
 
-    def _dated(self, platform: str, day: str) -> DatedChannels:
-        if (platform, day) not in self._copies:
+    def _dated(self, channels: Sequence[str], platform: str, day: str) -> DatedChannels:
+        key = tuple(channels), platform, day
+        if key not in self._copies:
             from gpuenv._conda.dated import DatedChannels
 
-            addresses = list(map(self.authenticated, self._addresses))
-            self._copies[platform, day] = DatedChannels(addresses, platform, day, self.settings.network)
-        return self._copies[platform, day]
+            addresses = list(map(self.authenticated, self._addresses(channels)))
+            self._copies[key] = DatedChannels(addresses, platform, day, self.settings.network)
+        return self._copies[key]
+
+    def _with_usable_channel(self, spec: str, platform: str, as_of: str | None) -> str:
+        """Make the channel of `channel::name` one that the solver can read: with its secrets, or as of a day."""
+        channel, mark, rest = spec.rpartition("::")
+        if not mark:
+            return spec
+        channel = self._usable(channel)
+        if as_of:
+            channel = self._dated([channel], platform, as_of).urls[0]
+        return f"{channel}::{rest}"
 
     def authenticated(self, url: str) -> str:
         return authenticated(url, self.settings.addresses)
 
     def search(self, name: str, platform: str, as_of: str | None = None) -> list[Package]:
-        channels = self._dated(platform, as_of).urls if as_of else self.channels
+        channels = self._dated(self.channels, platform, as_of).urls if as_of else self.channels
         return [_package(record) for record in self._backend.search(name, channels, platform)]
 
     def _solve(self, specs: Sequence[str], channels: Sequence[str], platform: str, env: Changes) -> list[Record]:
@@ -142,30 +198,31 @@ class Conda:
         for spec in specs:
             if spec.startswith("-") or not spec.isprintable():  # mamba would take it for an option
                 raise InputError(f"{redact(spec)!r} is not a conda package such as pandas or 'pandas>=2'.")
-            set_aside(spec)
         if not any(map(can_write, self.settings.caches)):  # micromamba would start one in the current folder
             message = f"conda needs a package cache, and cannot write to {self.settings.caches[0]}."
             raise OutsideError(message, "Name another folder in CONDA_PKGS_DIRS, or use --venv.")
         # Unless __cuda is asked for, some solver releases ignore the constraints that packages put on it.
         specs = [*specs, "__cuda"] if host.gpus and host.cuda else specs
-        dated = self._dated(host.platform, as_of) if as_of else None
-        if dated:  # a spec's own channel would be searched as it is today
-            specs = [spec.rpartition("::")[2] for spec in specs]
-        channels = dated.urls if dated else self.channels
+        own = [self._usable(spec.rpartition("::")[0]) for spec in specs if "::" in spec]
+        searched = list(dict.fromkeys([*self.channels, *own]))
+        specs = [self._with_usable_channel(spec, host.platform, as_of) for spec in specs]
+        dated = self._dated(searched, host.platform, as_of) if as_of else None
         # A higher version in a later channel must not displace a package of an earlier one.
         order = {} if self.settings.has_priority else dict.fromkeys(_PRIORITY, "flexible")
         try:
-            records = self._solve(specs, channels, host.platform, _virtual_packages(host) | order)
-        except Refused as refusal:
+            records = self._solve(
+                specs, dated.urls if dated else searched, host.platform, _virtual_packages(host) | order
+            )
+        except (Refused, InputError) as error:  # conda calls an index that is not JSON a bad value
             if not dated:
-                self._rule_out_outage(host.platform, [])
-            if isinstance(refusal, Doubtful):
+                self._rule_out_outage(searched, host.platform, [])
+            if isinstance(error, Doubtful):
                 raise unreachable("The download of an index broke off in every try.") from None
             raise
         packages = [_package(record) for record in records if not record["name"].startswith("__")]
         if dated:
             return list(map(dated.restored, packages))
-        self._rule_out_outage(host.platform, packages)
+        self._rule_out_outage(searched, host.platform, packages)
         return packages
 
     def _change(self, action: str, prefix: Path, *arguments: str | Path, is_secret: bool = False) -> Done:

@@ -41,6 +41,7 @@ def _answer(question: dict[str, Any]) -> dict[str, Any]:
             "ssl_verify": context.ssl_verify,
             "client_ssl_cert": None if context.client_ssl_cert_key else context.client_ssl_cert,
             "proxy_servers": dict(context.proxy_servers),
+            "pinned_packages": list(context.pinned_packages),
             "channel_priority": str(context.channel_priority),
         }
     if question["ask"] == "addresses":

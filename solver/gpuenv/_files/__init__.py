@@ -91,7 +91,9 @@ def _yaml(text: str, path: str, read: Read) -> _Reader:
             return lambda target: read_environment(root, text, path, target, read)
         if keys >= {"package", "metadata"} or "environments" in keys:
             data = construct(root)
-            return partial(locks.read_pixi_lock if "environments" in keys else locks.read_conda_lock, data, path)
+            if "environments" in keys:
+                return partial(locks.read_pixi_lock, data, path)
+            return cache(partial(locks.read_conda_lock, data, text, path))
     except yaml.YAMLError as error:
         mark = getattr(error, "problem_mark", None)
         line = text.split("\n")[mark.line : mark.line + 1] if mark else []

@@ -11,7 +11,7 @@ import yaml
 from gpuenv._errors import InputError
 from gpuenv._files.model import Manifest, Target
 from gpuenv._files.requirements import Read, logical_lines, read_requirements
-from gpuenv._files.specs import channel_name, conda_entry
+from gpuenv._files.specs import channel_address, channel_name, conda_entry
 from gpuenv._limits import check_count
 from gpuenv._lock.environment import is_untouched
 
@@ -75,7 +75,10 @@ def read_environment(root: yaml.Node, text: str, path: str, target: Target, read
         message = f"{path}, line {_line(sections['pip'])}: conda ignores a 'pip' list outside 'dependencies'."
         raise InputError(message, "Move it there, as '- pip:'.")
     manifest = read_requirements(wheels, path, target, read)
-    channels = (channel_name(channel) for _, channel in _texts(sections.get("channels"), "channels", path))
+    channels = []
+    for number, channel in _texts(sections.get("channels"), "channels", path):
+        if channel.lower() != "nodefaults":
+            channels.append(channel_address(channel, f"{path}, line {number}"))
     name = sections["name"].value if isinstance(sections.get("name"), yaml.ScalarNode) else ""
     return replace(
         manifest,
@@ -83,6 +86,7 @@ def read_environment(root: yaml.Node, text: str, path: str, target: Target, read
         kind="environment.yml",
         complete=is_untouched(text),
         name=name if name not in ("", "null") else None,
-        channels=tuple(channel for channel in channels if channel != "nodefaults"),
+        channels=tuple(map(channel_name, channels)),
+        channel_addresses=tuple(channels),
         unused=tuple(key for key in sections if key not in ("name", "channels", "dependencies")),
     )

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable
+from dataclasses import replace
 from itertools import islice
 from typing import Any
 
 from gpuenv._errors import InputError
 from gpuenv._files.model import Entry, Manifest
 from gpuenv._files.requirements import logical_lines
-from gpuenv._files.specs import SUBDIR, conda_entry, conda_listed, pinned
+from gpuenv._files.specs import SUBDIR, conda_entry, conda_listed, pinned, placed
 from gpuenv._limits import REQUIREMENTS, check_count, check_spec
 
 _CONDA_HEADER = re.compile(r"(?im)^[# \t]*+Name\s+Version\s+Build\b")
@@ -52,6 +53,18 @@ def is_table(text: str) -> bool:
     return bool(lines) and all(map(_ROW.fullmatch, lines))
 
 
+def _pip_row(name: str, version: str, location: str, where: str) -> Entry:
+    """A row of `pip list`. It shows the folder of an editable project, and with -v also where each is installed."""
+    entry = pinned(name, version, where)
+    folder = re.sub(
+        r"(^|\s+)(/|[A-Za-z]:\\)((?!\s/|\s[A-Za-z]:).)*(site|dist)-packages(\s+\w+)?$", "", location.strip()
+    )
+    found = re.search(r"(?:^|\s)((?:/|[A-Za-z]:[\\/]).*)", folder)  # a column of build tags may come first
+    if not found:
+        return entry
+    return replace(entry, is_source=True, written=placed(name, found[1], where, editable=True).written)
+
+
 def read_table(text: str, path: str) -> Manifest:
     header = _CONDA_HEADER.search(text) or _PIP_HEADER.search(text)
     first = text.count("\n", 0, header.end()) + 1 if header else 0
@@ -67,7 +80,7 @@ def read_table(text: str, path: str) -> Manifest:
         if not row:
             raise InputError(f"{where}: {line[:80]!r} is not a row with a package and its version.")
         if by_pip or not row[3] or re.search(r"[/\\]", row[3]):
-            entries.append(pinned(row[1], row[2], where))
+            entries.append(_pip_row(row[1], row[2], line[row.end(2) :], where))
         else:  # conda leaves the column empty for its default channels
             entries.append(conda_listed(row[1], row[2], row[3], row[4] or "defaults", where))
     kind = "conda list" if any(entry.manager == "conda" for entry in entries) else "pip list"
@@ -86,9 +99,13 @@ def read_json_list(rows: list[Any], path: str) -> Manifest:
         if not re.fullmatch(r"[\w.+-]+", row["name"], re.ASCII):
             raise InputError(f"{where}: {row['name'][:80]!r} is not the name of a package.")
         if "channel" in row:
-            entries.append(conda_listed(row["name"], row["version"], row.get("build_string"), row["channel"], where))
+            channel = row["channel"]
+            if channel not in ("pypi", "<develop>"):
+                channel = row.get("base_url") or channel
+            entries.append(conda_listed(row["name"], row["version"], row.get("build_string"), channel, where))
         else:
-            entries.append(pinned(row["name"], row["version"], where))
+            folder = row.get("editable_project_location") or ""
+            entries.append(_pip_row(row["name"], row["version"], folder, where))
     kind = "conda list" if any("channel" in row for row in rows) else "pip list"
     whole = any(entry.name in ("python", "pip") for entry in entries)
     return Manifest(tuple(entries), kind, whole, platforms=_platforms(str(row.get("platform")) for row in rows))

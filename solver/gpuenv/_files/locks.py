@@ -11,7 +11,10 @@ from packaging.utils import canonicalize_name
 
 from gpuenv._errors import InputError
 from gpuenv._files.model import Entry, Manifest, Target
-from gpuenv._files.specs import conda_package, located, pinned
+from gpuenv._files.specs import conda_package, from_repository, index_address, pinned, placed
+from gpuenv._indexes import is_public
+from gpuenv._lock.condalock import LockFile, is_ours
+from gpuenv._origins import Index
 from gpuenv._urls import anonymous, file_name
 
 Table = dict[str, Any]
@@ -22,15 +25,37 @@ def _supported(version: object, known: range, kind: str, path: str) -> None:
         raise InputError(f"{path} is a {kind} of version {version}, which gpuenv cannot read.")
 
 
-def _download(url: str, name: str, version: str | None, where: str) -> Entry:
-    """A locked PyPI package, whose file is a wheel or source code."""
-    if file_name(url).endswith(".whl"):
-        return located(url, where)
-    return replace(pinned(name, version or "0", where), is_source=True)
+def _code(package: Entry, place: Entry) -> Entry:
+    """A locked package that comes from a place of its own."""
+    if not place.is_source:
+        return place
+    return replace(package, text=place.text, is_source=True, written=place.written)
 
 
-def read_conda_lock(data: Table, path: str, target: Target) -> Manifest:
+def _download(url: str, name: str, version: str | None, where: str, *, editable: bool = False) -> Entry:
+    """A locked PyPI package that is known by one address: a wheel, an sdist, a repository or a folder."""
+    package = pinned(name, version or "0", where)
+    if url.startswith("git+"):
+        return _code(package, from_repository(name, url, where))
+    if is_public(url) and not file_name(url).endswith(".whl"):
+        return replace(package, is_source=True)
+    return _code(package, placed(name, url, where, editable=editable))
+
+
+def _stated_python(data: Table, text: str, path: str, target: Target) -> str | None:
+    """Return the Python of a lock that gpuenv wrote. Refuse a lock that is not whole, as installing it would."""
+    if is_ours(data):
+        locks = LockFile(path, text).locks()
+        return next((f"=={lock.python}.*" for lock in locks if lock.platform == target.platform), None)
+    hashed = [bool(package.get("hash")) for package in data["package"]]
+    if any(hashed) and not hashed[-1]:
+        raise InputError(f"{path}: its last package has no hash, so it was cut short.", "Restore the file.")
+    return None
+
+
+def read_conda_lock(data: Table, text: str, path: str, target: Target) -> Manifest:
     _supported(data.get("version", 1), range(1, 2), "conda-lock file", path)
+    python = _stated_python(data, text, path, target)
     entries = []
     for package in data["package"]:
         if package["platform"] == target.platform and package.get("category", "main") in ("main", *target.groups):
@@ -42,12 +67,11 @@ def read_conda_lock(data: Table, path: str, target: Target) -> Manifest:
                 entries.append(replace(conda_package(package["url"], where), glibc=glibc))
             else:
                 entries.append(_download(package["url"], package["name"], package["version"], where))
-    python = (data["metadata"].get("custom_metadata") or {}).get("gpuenv_python")
     return Manifest(
         tuple(entries),
         "conda-lock.yml",
         complete=True,
-        python=f"=={python}.*" if python else None,
+        python=python,
         platforms=tuple(data["metadata"]["platforms"]),
         groups=tuple(sorted({package.get("category", "main") for package in data["package"]} - {"main"})),
     )
@@ -71,18 +95,67 @@ def read_pixi_lock(data: Table, path: str, target: Target) -> Manifest:
         if "conda" in row and re.search(r"\.(conda|tar\.bz2)$", row["conda"]):
             depends = dict(spec.partition(" ")[::2] for spec in details.get(row["conda"], {}).get("depends") or ())
             entries.append(replace(conda_package(row["conda"], where), glibc=depends.get("__glibc")))
+        elif "conda" in row or "conda_source" in row:  # source code that pixi builds into a conda package
+            place = row.get("conda") or row["conda_source"]
+            built = details.get(place, {}).get("name", "")
+            entries.append(Entry("conda", built, f"{built} @ {anonymous(place)}", where, is_source=True, written=""))
         elif "pypi" in row:
             known, url = details.get(row["pypi"], {}), row["pypi"].removeprefix("direct+")
-            entries.append(_download(url, known.get("name", ""), known.get("version"), where))
+            editable = str(known.get("editable")).lower() == "true"
+            entries.append(_download(url, known.get("name", ""), known.get("version"), where, editable=editable))
     platforms = tuple(subdirs.get(key, key) for key in listed)
     return Manifest(tuple(entries), "pixi.lock", True, platforms=platforms, groups=tuple(environments))
 
 
-def _locked(package: Table, index: str | None, direct: str | None, where: str) -> Entry:
-    if direct and direct.endswith(".whl"):
-        return located(direct, where)
+def _listed_file(file: Table) -> str:
+    """Return a file of a pylock.toml or a uv.lock as ADDRESS#sha256=HASH."""
+    address = str(file.get("url") or file.get("path") or file.get("filename") or file["name"]).partition("#")[0]
+    kind, _, digest = file.get("hash", "").partition(":")
+    sha256 = digest if kind == "sha256" else file.get("hashes", {}).get("sha256")
+    return f"{address}#sha256={sha256}" if sha256 else address
+
+
+def _from_index(package: Table, index: str | None, where: str) -> Entry:
+    """A locked package whose files an index serves."""
+    wheels = package.get("wheels") or []
+    sdists = [package["sdist"]] if package.get("sdist", {}).keys() & {"url", "path"} else []
     entry = pinned(package["name"], package.get("version", "0"), where)
-    return replace(entry, origin=anonymous(index) if index else None, is_source=not package.get("wheels"))
+    entry = replace(entry, is_source=not wheels, files=tuple(map(_listed_file, [*wheels, *sdists])))
+    if index:
+        address = index_address(index, where)
+        return replace(entry, origin=address, index=Index(address))
+    folder = wheels[0].get("url", "").rpartition("/")[0] if wheels else ""
+    return replace(entry, origin=anonymous(folder) or None)
+
+
+def _pylock_package(package: Table, where: str) -> Entry:
+    name = package["name"]
+    entry = pinned(name, package.get("version", "0"), where)
+    if vcs := package.get("vcs"):
+        address, subdirectory = vcs.get("url") or vcs["path"], vcs.get("subdirectory")
+        if vcs.get("type", "git") != "git":
+            return _code(entry, placed(name, f"{vcs['type']}+{address}", where))
+        return _code(entry, from_repository(name, address, where, revision=vcs["commit-id"], subdirectory=subdirectory))
+    if direct := package.get("directory") or package.get("archive"):
+        address, editable = direct.get("url") or direct["path"], bool(direct.get("editable"))
+        return _code(entry, placed(name, address, where, subdirectory=direct.get("subdirectory"), editable=editable))
+    if "version" not in package and package.get("wheels"):
+        return placed(name, _listed_file(package["wheels"][0]).partition("#")[0], where)
+    return _from_index(package, package.get("index"), where)
+
+
+def _uv_package(package: Table, where: str) -> Entry:
+    name, source = package["name"], package["source"]
+    if "registry" in source:
+        return _from_index(package, source["registry"], where)
+    entry = pinned(name, package.get("version", "0"), where)
+    if "git" in source:
+        return _code(entry, from_repository(name, source["git"], where))
+    address = next((source[key] for key in ("url", "path", "directory", "editable", "virtual") if key in source), None)
+    if address is None:
+        raise InputError(f"{where}: gpuenv does not know its kind of source, {', '.join(source)}.")
+    place = placed(name, address, where, subdirectory=source.get("subdirectory"), editable="editable" in source)
+    return _code(entry, place)
 
 
 def read_pylock(data: Table, path: str, target: Target) -> Manifest:
@@ -92,11 +165,7 @@ def read_pylock(data: Table, path: str, target: Target) -> Manifest:
     for package in data.get("packages", ()):
         where = f"{path}, package {package['name']}"
         if target.meets(package.get("marker"), where):
-            archive, wheel = package.get("archive", {}), (package.get("wheels") or [{}])[0]
-            index = package.get("index") or wheel.get("url", "").rpartition("/")[0]
-            if "version" not in package and wheel:
-                archive = {"url": wheel.get("name") or wheel.get("url") or wheel["path"]}
-            entries.append(_locked(package, index, archive.get("url") or archive.get("path"), where))
+            entries.append(_pylock_package(package, where))
     groups = (*data.get("extras", ()), *data.get("dependency-groups", ()))
     return _for_environments(
         Manifest(tuple(entries), "pylock.toml", True, python=data.get("requires-python"), groups=groups),
@@ -156,12 +225,14 @@ def read_uv_lock(data: Table, path: str, target: Target) -> Manifest:
     # The lock of a script has its requirements in place of a project.
     asked = [{**row, "extra": row.get("extras", ())} for row in about.get("requirements", ())]
     roots = roots or [{"name": "", "dependencies": asked or [{"name": package["name"]} for package in packages]}]
-    entries = []
+    entries, virtual = [], []
     for package, extras in _reached(packages, roots, path, target):
-        source = package["source"]
-        direct = source.get("url") or source.get("path")
-        entry = _locked(package, source.get("registry"), direct, f"{path}, package {package['name']}")
-        entries.append(replace(entry, extras=tuple(sorted(map(canonicalize_name, extras)))))
+        entry = _uv_package(package, f"{path}, package {package['name']}")
+        if "virtual" in package["source"]:  # it has dependencies, but is not installed itself
+            virtual.append(entry)
+        else:
+            entries.append(replace(entry, extras=tuple(sorted(map(canonicalize_name, extras)))))
     groups = [name for r in roots for key in ("optional-dependencies", "dev-dependencies") for name in r.get(key, ())]
     manifest = Manifest(tuple(entries), "uv.lock", True, python=data.get("requires-python"), groups=tuple(groups))
+    manifest = replace(manifest, redirects=tuple(virtual))
     return _for_environments(manifest, data.get("supported-markers"), path, target)

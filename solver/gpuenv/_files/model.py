@@ -11,6 +11,7 @@ from packaging.utils import canonicalize_name
 
 from gpuenv._errors import InputError
 from gpuenv._model import matches
+from gpuenv._origins import Index
 
 Manager = Literal["conda", "pip"]
 
@@ -37,10 +38,13 @@ class Entry:
     extras: tuple[str, ...] = ()
     build: str | None = None  # conda's build string, or a glob of it
     origin: str | None = None  # the channel or index that this package alone is bound to
+    channel: str | None = None  # that channel as conda takes it, where `origin` is only its last name
+    index: Index | None = None  # that index, if it is known to be one
+    files: tuple[str, ...] = ()  # the files that a lock lists for it, each as ADDRESS#sha256=HASH
     url: str | None = None  # of the very file
     glibc: str | None = None  # a locked conda package's constraint on __glibc
     is_source: bool = False  # a repository, a folder or an sdist
-    written: str | None = None  # source code as the file names it, with `-e` and extras
+    written: str | None = None  # source code as the file names it, with `-e` and extras; empty if it does not
     is_constraint: bool = False  # limits the package without asking for it
 
     def accepts(self, version: str) -> bool:
@@ -69,11 +73,15 @@ class Manifest:
     name: str | None = None
     python: str | None = None  # a specifier
     platforms: tuple[str, ...] = ()  # those that it is for, if it says
-    channels: tuple[str, ...] = ()
+    channels: tuple[str, ...] = ()  # by their last names
+    channel_addresses: tuple[str, ...] = ()  # the same, as conda takes them
     index: str | None = None  # in place of pip's default
     extra_indexes: tuple[str, ...] = ()  # searched along with it: the highest version wins
     first_indexes: tuple[str, ...] = ()  # searched before it: the first that has the package wins
+    last_indexes: tuple[str, ...] = ()  # searched only for what the others lack
     links: tuple[str, ...] = ()
+    replaces_default: bool = False  # pip's default index is not searched
+    redirects: tuple[Entry, ...] = ()  # where packages come from if something asks for them
     groups: tuple[str, ...] = ()  # the optional sets of dependencies that it offers
     unused: tuple[str, ...] = ()  # settings that say nothing about packages, such as prefix
 

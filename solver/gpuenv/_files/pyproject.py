@@ -7,7 +7,9 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from glob import glob
 from itertools import count
+from pathlib import Path
 from typing import Any
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
@@ -17,9 +19,12 @@ from gpuenv import _limits
 from gpuenv._errors import InputError
 from gpuenv._files.model import Entry, Manifest, Target
 from gpuenv._files.requirements import Read, logical_lines, read_requirements
-from gpuenv._files.specs import conda_versions, located, pip_entry
+from gpuenv._files.specs import conda_versions, from_repository, index_address, pip_entry, placed
+from gpuenv._formats import parse_toml
+from gpuenv._indexes import default_index, with_uv_login
 from gpuenv._model import matches
-from gpuenv._urls import anonymous
+from gpuenv._origins import Index
+from gpuenv._text import read_text
 
 Table = dict[str, Any]
 
@@ -97,15 +102,59 @@ class _Project:
                 if group not in seen:
                     yield from self.requirements(self.groups.get(group, []), (*seen, group))
 
+    @cached_property
+    def workspace(self) -> _Project | None:
+        """The project at the root of the uv workspace that this one belongs to, which may be this one."""
+        if "workspace" in self.table("tool", "uv"):
+            return self
+        own = Path(self.path).absolute().parent
+        for folder in own.parents:
+            if (folder / "pyproject.toml").is_file():
+                root = _open(folder, self.target)
+                return root if own.resolve() in root.members() else None
+        return None
+
+    def members(self) -> list[Path]:
+        """Return the folders of the workspace that this project defines."""
+        if "workspace" not in self.table("tool", "uv"):
+            return []
+        root, table = Path(self.path).absolute().parent, self.table("tool", "uv", "workspace")
+
+        def matching(key: str) -> set[Path]:
+            found = (name for pattern in table.get(key, ()) for name in glob(pattern, root_dir=root))
+            return {(root / name).resolve() for name in found}
+
+        folders = {root.resolve(), *(matching("members") - matching("exclude"))}
+        return sorted(folder for folder in folders if (folder / "pyproject.toml").is_file())
+
+    def _member(self, entry: Entry) -> Entry:
+        for folder in self.workspace.members() if self.workspace else []:
+            if canonicalize_name(_open(folder, self.target).table("project").get("name", "-")) == entry.name:
+                return placed(entry.name, str(folder), entry.where, editable=True)
+        # Judging the file needs no folder, so it is for whoever installs it to stop.
+        return replace(entry, text=f"{entry.name} @ its workspace", is_source=True, written="")
+
+    @cached_property
+    def sources(self) -> Table:
+        """[tool.uv.sources], or the sources that Poetry's table adds to dependencies."""
+        return _by_name(self.table("tool", "uv", "sources")) or _by_name(self.table("tool", "poetry", "dependencies"))
+
     def _sourced(self, entry: Entry) -> Entry:
-        """Apply [tool.uv.sources], or the source that a Poetry table adds to a standard dependency."""
-        sources = _by_name(self.table("tool", "uv", "sources")) or _by_name(
-            self.table("tool", "poetry", "dependencies")
-        )
-        for source in _listed(sources.get(entry.name, [])):
+        """Apply this project's source for a package, or else that of its workspace."""
+        for source in _listed(self.sources.get(entry.name, [])):
             if isinstance(source, dict) and self._applies(source, entry.where):
                 return self._from(entry, source)
+        if entry.name not in self.sources and self.workspace and self.workspace is not self:
+            return self.workspace._sourced(replace(entry, where=self.workspace.path))
         return entry
+
+    def redirects(self) -> Iterator[Entry]:
+        """Give every package that has a source of its own, whether or not the project asks for it."""
+        names = [*self.sources, *(self.workspace.sources if self.workspace else ())]
+        entries = [self._sourced(Entry("pip", name, name, self.path)) for name in dict.fromkeys(names)]
+        for key in ("constraint-dependencies", "override-dependencies"):
+            entries += self.requirements(self.table("tool", "uv").get(key, []))
+        return (entry for entry in entries if entry.is_source or entry.url or entry.index)
 
     def _applies(self, source: Table, where: str) -> bool:
         group, target = source.get("extra") or source.get("group"), self.target
@@ -118,15 +167,34 @@ class _Project:
         )
 
     def _from(self, entry: Entry, source: Table) -> Entry:
-        if location := source.get("url") or source.get("path") or source.get("git") or source.get("workspace"):
-            return replace(located(str(location), entry.where, entry.name), extras=entry.extras)
-        name = source.get("index") or source.get("source")
-        if not name or name.lower() == "pypi":
+        """Apply one source table of uv's or Poetry's."""
+        name, where, subdirectory = entry.name, entry.where, source.get("subdirectory")
+        if "git" in source:
+            revision = source.get("rev") or source.get("tag") or source.get("branch")
+            found = from_repository(name, source["git"], where, revision=revision, subdirectory=subdirectory)
+        elif address := source.get("url") or source.get("path") or source.get("file"):
+            editable = bool(source.get("editable") or source.get("develop"))
+            found = placed(name, str(address), where, subdirectory=subdirectory, editable=editable)
+        elif source.get("workspace"):
+            found = self._member(entry)
+        elif label := source.get("index") or source.get("source"):
+            return self._from_index(entry, label)
+        else:
             return entry
-        address = next((index.get("url") for index in self.indexes() if index.get("name") == name), None)
-        if address is None:
-            raise InputError(f"{entry.where}: {entry.name} comes from the index {name!r}, which is not defined.")
-        return replace(entry, origin=anonymous(address))
+        return replace(found, extras=entry.extras)
+
+    def _from_index(self, entry: Entry, label: str) -> Entry:
+        tables = [*self.indexes(), *(self.workspace.indexes() if self.workspace else ())]
+        table = next((table for table in tables if table.get("name") == label and "url" in table), None)
+        if table is None and label.lower() == "pypi":
+            return replace(entry, index=Index(default_index()))
+        if table is None:
+            raise InputError(f"{entry.where}: {entry.name} comes from the index {label!r}, which is not defined.")
+        address = self.address_of(table)
+        return replace(entry, origin=address, index=Index(address, is_flat=table.get("format") == "flat"))
+
+    def address_of(self, index: Table) -> str:
+        return index_address(with_uv_login(index["url"], index.get("name")), self.path)
 
     def indexes(self) -> list[Table]:
         return [*self.table("tool", "uv").get("index", ()), *self.table("tool", "poetry").get("source", ())]
@@ -169,18 +237,72 @@ def read_pyproject(data: Table, text: str, path: str, target: Target, read: Read
     for name in _listed(project.table("tool", "setuptools", "dynamic", "dependencies").get("file", [])):
         included = os.path.join(os.path.dirname(path), name)
         entries += read_requirements(logical_lines(read(included)), included, target, read).entries
-    # uv, and Poetry with a primary source, take a package from the first index that has it.
-    general = [
-        index["url"]
-        for index in sorted(project.indexes(), key=lambda index: bool(index.get("default")))
-        if "url" in index and not index.get("explicit") and index.get("priority") not in ("explicit", "supplemental")
-    ]
-    general += [*uv.get("extra-index-url", ()), *_listed(uv.get("index-url", []))]
-    return Manifest(
+    manifest = Manifest(
         tuple(entries),
         "pyproject.toml",
         python=project.python(),
-        first_indexes=tuple(map(anonymous, general)),
-        links=tuple(map(anonymous, uv.get("find-links", ()))),
         groups=(*groups, *poetry.get("extras", ()), *poetry.get("group", ())),
+        redirects=(*project.redirects(), *_itself(project)),
     )
+    return _with_indexes(manifest, project)
+
+
+def _itself(project: _Project) -> list[Entry]:
+    """The project is not installed, and no namesake may take its place if a dependency asks for it."""
+    name = project.table("project").get("name") or project.table("tool", "poetry").get("name")
+    if not name:
+        return []
+    return [placed(canonicalize_name(name), ".", project.path, editable=True)]
+
+
+def _with_indexes(manifest: Manifest, project: _Project) -> Manifest:
+    """Add the indexes that serve any package. uv and Poetry take a package from the first that has it."""
+    uv = project.table("tool", "uv")
+    tables = project.indexes()
+    if project.workspace and project.workspace is not project:
+        tables += project.workspace.indexes()
+    tables += [{"url": address} for address in uv.get("extra-index-url", ())]
+    tables += [{"url": address, "default": True} for address in _listed(uv.get("index-url", []))]
+    tables += [{"url": address, "format": "flat"} for address in uv.get("find-links", ())]
+    first, last, links = [], [], []
+    for table in sorted(tables, key=lambda table: bool(table.get("default"))):
+        if "url" not in table or table.get("explicit") or table.get("priority") == "explicit":
+            continue
+        if table.get("format") == "flat":
+            links.append(project.address_of(table))
+        elif table.get("priority") == "supplemental":
+            last.append(project.address_of(table))
+        else:
+            first.append(project.address_of(table))
+    # A primary source of Poetry's switches PyPI off, unless PyPI is listed too.
+    poetry = project.table("tool", "poetry").get("source", ())
+    defaults = [table for table in poetry if table.get("priority", "primary") in ("primary", "default")]
+    if any("url" not in table for table in poetry):
+        defaults = []
+    defaults += [table for table in tables if table.get("default") and "url" in table]
+    return replace(
+        manifest,
+        first_indexes=tuple(first),
+        last_indexes=tuple(last),
+        links=tuple(links),
+        replaces_default=bool(defaults or uv.get("no-index")),
+    )
+
+
+def _open(folder: Path, target: Target) -> _Project:
+    path = folder / "pyproject.toml"
+    text = read_text(path)
+    try:
+        return _Project(parse_toml(text, path), text, str(path), target)
+    except ValueError as error:
+        raise InputError(f"{path} is not valid TOML: {error}.") from None
+
+
+def read_redirects(folder: Path, target: Target) -> list[Entry]:
+    """Return the packages that the project in a folder takes from places of their own."""
+    if not (folder / "pyproject.toml").is_file():
+        return []
+    try:
+        return list(_open(folder, target).redirects())
+    except (KeyError, TypeError, AttributeError, ValueError) as error:
+        raise InputError(f"The sources in {folder / 'pyproject.toml'} are not valid ({error}).") from None

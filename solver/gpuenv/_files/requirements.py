@@ -10,8 +10,7 @@ from dataclasses import replace
 from gpuenv import _limits
 from gpuenv._errors import InputError
 from gpuenv._files.model import Manifest, Target
-from gpuenv._files.specs import located, pip_entry
-from gpuenv._urls import anonymous
+from gpuenv._files.specs import index_address, located, pip_entry
 
 Read = Callable[[str], str]
 Lines = Iterable[tuple[int, str]]
@@ -20,7 +19,7 @@ _OPTION = re.compile(r"(--[\w-]+|-\w)[\s=]*(.*)")
 _LONG = {"-r": "--requirement", "-c": "--constraint", "-e": "--editable", "-i": "--index-url", "-f": "--find-links"}
 _WITHOUT_EFFECT = (
     "--no-binary --only-binary --prefer-binary --require-hashes --pre --trusted-host --use-feature --no-deps "
-    "--no-build-isolation --no-cache-dir --upgrade -U --no-index --index-strategy"
+    "--no-build-isolation --no-cache-dir --upgrade -U --index-strategy"
 )
 
 
@@ -74,6 +73,8 @@ class _Reader:
         option, value = (_LONG.get(found[1], found[1]), found[2].strip().strip("\"'")) if found else (text, "")
         if option in _WITHOUT_EFFECT.split():
             return manifest
+        if option == "--no-index":
+            return replace(manifest, replaces_default=True)
         if option not in (*_LONG.values(), "--extra-index-url"):
             raise InputError(f"{where}: {option} is not an option of a requirements file.")
         if not value:
@@ -82,10 +83,7 @@ class _Reader:
             return replace(manifest, entries=(*manifest.entries, replace(located(value, where), written=f"-e {value}")))
         if option in ("--requirement", "--constraint"):
             return self._include(manifest, value, where, chain, constraint=option == "--constraint")
-        try:
-            address = anonymous(value)
-        except ValueError:
-            raise InputError(f"{where}: the address is not valid.") from None
+        address = index_address(value, where)
         if option == "--index-url":
             return replace(manifest, index=address)
         if option == "--find-links":

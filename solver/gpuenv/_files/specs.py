@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import os.path
 import re
 from dataclasses import replace
-from urllib.parse import urlsplit
+from pathlib import Path
+from urllib.parse import parse_qs, urlsplit
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
@@ -14,7 +16,7 @@ from gpuenv._errors import InputError
 from gpuenv._files.model import Entry, Target
 from gpuenv._indexes import redact
 from gpuenv._limits import check_spec
-from gpuenv._urls import anonymous, file_name
+from gpuenv._urls import anonymous, file_name, note_index, set_aside
 
 _LOCATION = re.compile(r"(?i)[a-z][a-z0-9+]*://|git\+|file:|[.~/\\]|[a-z]:[\\/]|[\w.-]+[/\\]")
 _ARCHIVE = re.compile(r"(?i)[^\s@]+\.(whl|zip|tar\.gz|tar\.bz2|tgz)(\[.*\])?$")
@@ -39,8 +41,59 @@ def located(location: str, where: str, name: str = "") -> Entry:
         project, version, _, _ = parse_wheel_filename(file)
     except InvalidWheelFilename:
         raise InputError(f"{where}: {file} is not the name of a wheel.") from None
-    text = f"{project} @ {location}"
+    text = f"{project} @ {set_aside(location)}"
     return Entry("pip", project, text, where, (f"=={version.public}",), version.local, url=shown)
+
+
+def placed(name: str, place: str, where: str, *, subdirectory: str | None = None, editable: bool = False) -> Entry:
+    """A package that a lock or a table takes from an address, or from a path beside its file."""
+    if not re.match(r"(?i)[a-z][a-z0-9+]+:|[.~/\\]|[a-z]:[\\/]", place):
+        place = f"./{place}"
+    entry = located(place, where, name)
+    if not entry.is_source:
+        return entry
+    if subdirectory:
+        place += f"#subdirectory={subdirectory}" if "://" in place else f"/{subdirectory}"
+    written = f"{name} @ {place}" if name else place
+    return replace(entry, written=f"-e {written}" if editable else written)
+
+
+def from_repository(
+    name: str, address: str, where: str, *, revision: str | None = None, subdirectory: str | None = None
+) -> Entry:
+    """A package from git. uv and pixi write the revision that was asked for as a query, and the commit after a #."""
+    address, _, fragment = address.removeprefix("git+").partition("#")
+    address, _, query = address.partition("?")
+    options = {key: values[0] for key, values in parse_qs(f"{query}&{fragment}").items()}
+    if short := re.fullmatch(r"([\w.-]+@[\w.-]+):(?!//)(.+)", address):  # git's own short form of ssh
+        address = f"ssh://{short[1]}/{short[2]}"
+    elif "://" not in address:
+        address = (Path(folder_of(where)) / address).resolve().as_uri()
+    if re.fullmatch(r"[0-9a-f]{7,64}", fragment):
+        revision = fragment
+    revision = revision or options.get("rev") or options.get("tag") or options.get("branch")
+    if revision:
+        if "@" in urlsplit(address).path:
+            address = address.rpartition("@")[0]
+        address = f"{address}@{revision}"
+    return placed(name, f"git+{address}", where, subdirectory=subdirectory or options.get("subdirectory"))
+
+
+def folder_of(where: str) -> str:
+    """Return the folder of the file in which an entry stands."""
+    return os.path.dirname(re.sub(r", (line|package|environment) [^/\\]*$", "", where))
+
+
+def index_address(address: str, where: str) -> str:
+    """Return the address of an index without its secrets. A path is taken from beside the file if it is there."""
+    if "://" in address or address.startswith(("file:", "${")):
+        try:
+            anonymous(address)
+        except ValueError:
+            raise InputError(f"{where}: the address is not valid.") from None
+        return set_aside(note_index(address))
+    beside = os.path.join(folder_of(where), os.path.expanduser(address))
+    return beside if os.path.exists(beside) else os.path.expanduser(address)
 
 
 def pip_entry(text: str, where: str, target: Target | None = None) -> Entry | None:
@@ -102,6 +155,22 @@ def channel_name(channel: str) -> str:
     return "/".join(parts[-3:] if "label" in parts[-2:-1] else parts[-1:]) or anonymous(channel)
 
 
+def channel_address(channel: str, where: str) -> str:
+    """Return a channel as conda takes it from any folder, without secrets or a platform."""
+    parent, _, last = channel.rstrip("/").rpartition("/")
+    channel = parent if parent and (last == "noarch" or SUBDIR.fullmatch(last)) else channel.rstrip("/")
+    if channel.startswith((".", "~", "/")):
+        return Path(index_address(channel, where)).resolve().as_uri()
+    return index_address(channel, where) if "://" in channel else channel
+
+
+def _from_channel(entry: Entry, channel: str | None) -> Entry:
+    if not channel:
+        return entry
+    address = channel_address(channel, entry.where)
+    return replace(entry, origin=channel_name(address), channel=address)
+
+
 def conda_package(url: str, where: str) -> Entry:
     check_spec(url, where)
     found = _CONDA_FILE.fullmatch(file_name(url))
@@ -115,9 +184,11 @@ def conda_listed(name: str, version: str, build: str | None, channel: str | None
     """A row of `conda list`, which shows pip's packages too."""
     if build in ("pypi_0", "<pip>") or channel == "pypi":
         return pinned(name, version, where)
-    origin = channel_name(channel) if channel else None
+    if "<develop>" in (build, channel):  # an editable install, whose folder conda does not show
+        return replace(pinned(name, version, where), is_source=True, written="")
     versions = conda_versions(f"=={version}")
-    return Entry("conda", name.lower(), f"{name.lower()}=={version}", where, versions, build=build, origin=origin)
+    entry = Entry("conda", name.lower(), f"{name.lower()}=={version}", where, versions, build=build)
+    return _from_channel(entry, channel)
 
 
 def conda_entry(text: str, where: str) -> Entry:
@@ -141,5 +212,4 @@ def conda_entry(text: str, where: str) -> Entry:
     if build == "pypi_0":
         return pinned(name, version.lstrip("="), where)
     shown = "" if version.strip("=") in ("", "*") else version if version[0] in "<>=!~" else f" {version}"
-    origin = channel_name(channel) if channel else None
-    return Entry("conda", name, name + shown, where, conda_versions(version), build=build, origin=origin)
+    return _from_channel(Entry("conda", name, name + shown, where, conda_versions(version), build=build), channel)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from html.parser import HTMLParser
 from pathlib import Path
 from urllib.parse import unquote, urldefrag, urljoin, urlsplit
@@ -21,6 +21,8 @@ from gpuenv._text import read_bytes
 
 _JSON = "application/vnd.pypi.simple.v1+json"
 _ACCEPT = {"Accept": f"{_JSON}, application/vnd.pypi.simple.v1+html;q=0.2, text/html;q=0.1"}
+_SIGN_IN = re.compile(r"(?i)<form\b|password|\b(sign|log)[ -]?(in|on)\b|\bsso\b|authenticat|http-equiv=.?refresh")
+_SIGN_IN_PAGE = 1 << 18  # bytes of a page that are searched for those words
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,11 @@ class Link:
     yanked: bool = False
     requires_python: str = ""
     uploaded: str | None = None  # an ISO 8601 time
+    has_metadata: bool = field(default=False, compare=False)  # the index serves it beside the file
+
+    @property
+    def is_distribution(self) -> bool:
+        return self.filename.lower().endswith((".whl", ".tar.gz", ".zip", ".tar.bz2", ".tgz", ".egg"))
 
 
 def local_path(url: str) -> Path | None:
@@ -42,7 +49,9 @@ def local_path(url: str) -> Path | None:
 
 def list_files(client: Client, index: str, distribution: str, *, forbidden_is_absent: bool = False) -> list[Link]:
     """Every file of a distribution; none if the index does not have it."""
-    return list_page(client, f"{index.rstrip('/')}/{canonicalize_name(distribution)}/", forbidden_is_absent)
+    address, mark, query = index.partition("?")
+    url = f"{address.rstrip('/')}/{canonicalize_name(distribution)}/{mark}{query}"
+    return list_page(client, url, forbidden_is_absent)
 
 
 def list_page(client: Client, url: str, forbidden_is_absent: bool) -> list[Link]:
@@ -57,9 +66,25 @@ def list_page(client: Client, url: str, forbidden_is_absent: bool) -> list[Link]
     try:
         is_json = response.headers.get("Content-Type", "").partition(";")[0].strip().lower().endswith("json")
         # A server has no business pointing at files on this machine.
-        return [link for link in (_json_links if is_json else _html_links)(page, response.url) if _is_remote(link)]
+        links = [link for link in (_json_links if is_json else _html_links)(page, response.url) if _is_remote(link)]
     except (ValueError, KeyError, TypeError, AttributeError, AssertionError, InputError) as error:
         raise OutsideError(f"{redact(url)} is not a valid index page ({redact(repr(error))[:200]}).") from None
+    if not is_json and not any(link.is_distribution for link in links) and _asks_to_sign_in(url, response.url, page):
+        fix = "Check the user name and password of the index, or sign in to the network."
+        raise OutsideError(f"{redact(url)} answers with a sign-in page, not with a list of files.", fix)
+    return links
+
+
+def _asks_to_sign_in(url: str, final_url: str, page: bytes) -> bool:
+    """Tell whether a page without files is a server's or a network's own, and not that of an empty project."""
+    project = urlsplit(url).path.rstrip("/").rpartition("/")[2]
+    if canonicalize_name(project) not in canonicalize_name(urlsplit(final_url).path):
+        return True
+    # The anchors and the title of an index's own pages may name a project such as flask-login.
+    text = re.sub(r"(?is)<a\s[^>]{0,2000}>[^<]{0,300}</a>", "", page[:_SIGN_IN_PAGE].decode(errors="replace"))
+    if re.search(rf"(?i)(links for|index of)[^<]{{0,300}}{re.escape(project)}", text):
+        return False
+    return bool(_SIGN_IN.search(text))
 
 
 def _is_remote(link: Link) -> bool:
@@ -74,8 +99,9 @@ def _check_version(version: str) -> None:
 
 def _folder(folder: Path) -> list[Link]:
     try:
-        if (page := folder / "index.html").is_file():
-            return _html_links(read_bytes(page), page.as_uri())
+        for page in (folder, folder / "index.html"):
+            if page.is_file():
+                return _html_links(read_bytes(page), page.as_uri())
         return [Link(path.name, path.as_uri()) for path in sorted(folder.iterdir())] if folder.is_dir() else []
     except (OSError, ValueError, AssertionError) as error:
         raise OutsideError(f"Cannot list {folder}: {error}.") from None
@@ -98,6 +124,7 @@ def _json_links(page: bytes, base: str) -> Iterator[Link]:
             yanked=bool(file.get("yanked")),
             requires_python=(file.get("requires-python") or "").strip(),
             uploaded=(file.get("upload-time") or "").strip() or None,
+            has_metadata=bool(file.get("core-metadata")),
         )
 
 
@@ -131,5 +158,6 @@ class _Anchors(HTMLParser):
                 yanked="data-yanked" in found,
                 requires_python=found.get("data-requires-python") or "",
                 uploaded=found.get("data-upload-time"),
+                has_metadata=found.get("data-core-metadata", "false") != "false",
             )
         )

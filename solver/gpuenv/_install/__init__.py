@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
 
@@ -62,6 +63,8 @@ def apply(
 ) -> None:
     """Removals come first, since a package that goes may own files of one that comes. Source code comes last."""
     prefix = installers.prefix
+    if lock.request:
+        installers = replace(installers, origins=lock.request.origins)
     lift(prefix)
     installers.remove_pip([package.name for package in changes.remove if package.manager == "pip"])
     installers.remove_conda([package.name for package in changes.remove if package.manager == "conda"])

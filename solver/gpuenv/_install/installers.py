@@ -2,13 +2,20 @@
 
 from __future__ import annotations
 
+import base64
+import hashlib
+import json
 import os
 import re
 import sys
 import tempfile
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
+
+from packaging.utils import canonicalize_name
 
 from gpuenv._atomic import replace_file
 from gpuenv._conda import Conda
@@ -17,9 +24,13 @@ from gpuenv._indexes import redact
 from gpuenv._install.bundle import Bundle
 from gpuenv._install.prefix import activated, python_in, site_packages
 from gpuenv._lock.model import Package, dependencies_first
+from gpuenv._origins import Origins
 from gpuenv._process import Changes, Done, show
-from gpuenv._urls import anonymous, authenticated
+from gpuenv._urls import anonymous, authenticated, variables_in, without_known_secrets
 from gpuenv._uv import index_options, index_variables, until, uv_command, uv_environment
+
+if TYPE_CHECKING:
+    from gpuenv._sources.finder import Finder
 
 _GONE = "A package is no longer where it was when it was locked. Lock again with: gpuenv update"
 
@@ -36,6 +47,17 @@ def _has_secret(lines: Sequence[str]) -> bool:
     return any(redact(line) != line for line in lines)
 
 
+def _set_recorded_address(path: Path, address: str) -> None:
+    """Change the address in a `direct_url.json`, and that file's row in the `RECORD` beside it."""
+    data = json.dumps({**json.loads(path.read_bytes()), "url": address}).encode()
+    replace_file(path, data)
+    digest = base64.urlsafe_b64encode(hashlib.sha256(data).digest()).rstrip(b"=").decode()
+    listing = path.with_name("RECORD")
+    row = f"{path.parent.name}/{path.name}"
+    text = re.sub(rf"(?m)^{re.escape(row)},.*$", f"{row},sha256={digest},{len(data)}", listing.read_text("utf-8"))
+    replace_file(listing, text.encode())
+
+
 @dataclass(frozen=True)
 class Installers:
     prefix: Path
@@ -44,16 +66,35 @@ class Installers:
     indexes: Callable[[], Sequence[str]]  # the configured addresses, whose credentials the downloads may need
     root: Path | None = None  # the lock's folder
     bundle: Bundle | None = None  # with one, nothing comes from the network
+    origins: Origins = field(default_factory=Origins)  # of the lock's request
+
+    @cached_property
+    def _finder(self) -> Finder:
+        from gpuenv._sources.finder import Finder  # which is slow to import, and which most installs do not need
+
+        return Finder(self.origins, self.root or Path())
 
     def _address(self, package: Package) -> str:
+        """Return where to download a package, with the secrets that the lock leaves out."""
         if self.bundle:
             return self.bundle.address(package)
-        is_conda = self.conda and package.manager == "conda"
-        return (
-            self.conda.authenticated(package.url)
-            if self.conda and is_conda
-            else authenticated(package.url, self.indexes())
-        )
+        if self.conda and package.manager == "conda":
+            return self.conda.authenticated(package.url)
+        if variables_in(package.url) or self.origins != Origins():
+            return authenticated(
+                self._finder.download_address(package.name, package.url, package.sha256), self.indexes()
+            )
+        return authenticated(package.url, self.indexes())
+
+    def _forget_secrets(self, packages: Sequence[Package]) -> None:
+        """Put the locked addresses in the environment's records, where the installer has put the ones that it used."""
+        locked = {package.name: package for package in packages if variables_in(package.url)}
+        if not locked or self.bundle:
+            return
+        for site in site_packages(self.prefix):
+            for record in site.glob("*.dist-info/direct_url.json"):
+                if package := locked.get(canonicalize_name(record.parent.name.partition("-")[0])):
+                    _set_recorded_address(record, package.source.location.address if package.source else package.url)
 
     def install_conda(self, packages: Sequence[Package]) -> None:
         if self.conda and packages:
@@ -62,10 +103,15 @@ class Installers:
                 (listing := Path(scratch, "explicit.txt")).write_text("\n".join(["@EXPLICIT", *lines, ""]), "utf-8")
                 done = self.conda.install(listing, self.prefix, is_secret=_has_secret(lines))
                 succeed(done, "Installing the conda packages")
-            for record in self.prefix.glob("conda-meta/*.json") if _has_secret(lines) else ():
-                # mamba records the whole address, from where it would go on into listings and packed environments.
-                text = record.read_text(encoding="utf-8")
-                replace_file(record, re.sub(r'(?<=")https?://[^"]+', lambda url: anonymous(url[0]), text).encode())
+            if _has_secret(lines):
+                self._forget_conda_secrets()
+
+    def _forget_conda_secrets(self) -> None:
+        """mamba records whole addresses, from where they would go on into listings and packed environments."""
+        for record in (*self.prefix.glob("conda-meta/*.json"), self.prefix / "conda-meta/history"):
+            text = record.read_text(encoding="utf-8")
+            public = re.sub(r'(?<=["+-])https?://[^"\s]+?(?=::|["\s])', lambda url: anonymous(url[0]), text)
+            replace_file(record, without_known_secrets(public).encode())
 
     def remove_conda(self, names: Sequence[str]) -> None:
         if self.conda and names:
@@ -79,7 +125,7 @@ class Installers:
 
     def uv(self, action: str, *arguments: str | Path, env: Changes | None = None, is_secret: bool = False) -> Done:
         command = uv_command("pip", action, "--python", self.python, *arguments)
-        env = {**(env or {}), **uv_environment(), **index_variables(), "UV_CONSTRAINT": None}
+        env = {**index_variables(), **(env or {}), **uv_environment(), "UV_CONSTRAINT": None}
         return show(command, env, is_secret=is_secret or _has_secret(self.indexes()))
 
     def remove_pip(self, names: Sequence[str]) -> None:
@@ -113,6 +159,7 @@ class Installers:
         if wheels:
             done = self._pip_install(list(map(self._hashed, wheels)), ["--require-hashes"], {})
             succeed(done, f"Installing the wheels with {self.tool}")
+            self._forget_secrets(wheels)
 
     def folder_of(self, package: Package) -> Path:
         assert package.source
@@ -133,9 +180,21 @@ class Installers:
         options = ["--require-hashes"] if package.sha256 else []
         if source.against:  # a cached wheel may have been built against another release
             options += ["--no-build-isolation", "--no-cache" if is_uv else "--no-cache-dir"]
-        if self.bundle:
-            options += ["--no-index", f"--find-links={self.bundle.build_folder.as_uri()}"]
-        elif is_uv:
-            options += [*index_options(), *until(as_of)]
         fix = "If it needs nvcc or a C++ compiler, add --build-tools." if source.against else None
-        succeed(self._pip_install([line], options, activated(self.prefix)), f"Building {package.name}", fix)
+        with tempfile.TemporaryDirectory(prefix="gpuenv-") as scratch:
+            more, variables = self._build_indexes(Path(scratch), as_of)
+            print(f"Running the build code of {package.name} {package.version}...", file=sys.stderr, flush=True)
+            done = self._pip_install([line], [*options, *more], {**activated(self.prefix), **variables})
+        succeed(done, f"Building {package.name}", fix)
+        self._forget_secrets([package])
+
+    def _build_indexes(self, scratch: Path, as_of: str | None) -> tuple[list[str], Changes]:
+        """Return the options and variables that say where an isolated build gets its requirements."""
+        if self.bundle:
+            return ["--no-index", f"--find-links={self.bundle.build_folder.as_uri()}"], {}
+        if self.tool != "uv":
+            return [], {}
+        if self.origins == Origins():
+            return [*index_options(), *until(as_of)], {}
+        options, variables = self._finder.uv_settings(scratch)
+        return [*options, *until(as_of)], variables

@@ -8,6 +8,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
@@ -19,24 +20,32 @@ from gpuenv._fleet import change_each
 from gpuenv._formats import parse_json
 from gpuenv._host import host_from_json, host_to_json
 from gpuenv._lock.model import Lock, Package
-from gpuenv._lock.stored import LATER_KEYS, request_from_json, request_to_json, source_from_json, source_to_json
+from gpuenv._lock.stored import request_from_json, request_to_json, source_from_json, source_to_json
 from gpuenv._text import as_saved, printable, read_text
 from gpuenv._urls import file_name, set_aside
 from gpuenv._yaml import compose, construct, dump_yaml
 
 FILE_NAME = "conda-lock.yml"  # under another name, micromamba makes an empty environment and reports success
-FORMAT = 2
+FORMAT = 3
 _HEADER = """\
 # Written by gpuenv. To install exactly these packages and prove them on the GPU:
 #   gpuenv create --file conda-lock.yml
 """
-_RESTORE = "Restore the file, or lock again."
+_RESTORE = (
+    "Take both files whole from one commit: git checkout COMMIT -- conda-lock.yml environment.yml. "
+    "After a merge, COMMIT is one of its two sides; repeat the other side's changes with gpuenv add. "
+    "Without such a copy, run your gpuenv lock command again with --force."
+)
 _NULLS = ("", "~", "null", "Null", "NULL")
 # What is read from a file's name goes on into specs, paths and a Dockerfile's commands, so only the usual letters pass.
 _CONDA_FILE = r"([\w.+-]+)-([\w.+!]+)-([\w.+]+)\.(?:conda|tar\.bz2)"
 _WHEEL_FILE = r"([\w.]+)-([\w.+!]+)-([\w.-]+)\.whl"
 _SUBDIR = re.compile(r"[a-z0-9]+-[a-z0-9_]+")
 T = TypeVar("T")
+
+
+class InconsistentLock(InputError):
+    """A lock can be read, but its parts are not those that gpuenv wrote together."""
 
 
 def _compact(data: object) -> str:
@@ -79,24 +88,24 @@ def _details(lock: Lock) -> dict[str, object]:
     return details | ({"sources": sources} if sources else {})
 
 
+def _seal(lock: Lock, request: object, details: object) -> str:
+    """Hash a platform's packages together with what the metadata says of them, so that a mix of two locks shows."""
+    return hashlib.sha256(_compact([content_hash(lock), request, details]).encode()).hexdigest()
+
+
 def render_lock(*locks: Lock) -> str:
     """One lock for each platform. They always give the same bytes: no time, no path of this machine, a fixed order."""
-    first, details = locks[0], {lock.platform: _details(lock) for lock in locks}
-    request = request_to_json(first.request) if first.request else {}
-    # The first format serves where it can say everything, so that earlier releases of gpuenv read the file.
-    is_plain = not locks[1:] and "sources" not in details[first.platform] and not set(request) & set(LATER_KEYS)
-    custom = {"created_by": "gpuenv", "gpuenv_format": str(1 if is_plain else FORMAT)}
-    custom |= {"gpuenv_python": first.python} if is_plain else {}
-    custom |= {"gpuenv_request": _compact(request)} if request else {}
+    details = {lock.platform: _details(lock) for lock in locks}
+    request = request_to_json(locks[0].request) if locks[0].request else None
+    custom = {"created_by": "gpuenv", "gpuenv_format": str(FORMAT)}
+    if request:
+        custom["gpuenv_request"] = _compact(request)
     hosts = (change_each(host, lambda kind: replace(kind, findings=())) for lock in locks for host in lock.hosts)
     custom["gpuenv_hosts"] = _compact(list(map(host_to_json, hosts)))
-    if is_plain:
-        custom |= {f"gpuenv_{key}": _compact(details[first.platform][key]) for key in ("packages", "sizes")}
-    else:
-        custom["gpuenv_platforms"] = _compact(details)
+    custom["gpuenv_platforms"] = _compact(details)
     channels = dict.fromkeys(channel for lock in locks for channel in lock.channels)
     metadata = {
-        "content_hash": {lock.platform: content_hash(lock) for lock in locks},
+        "content_hash": {lock.platform: _seal(lock, request, details[lock.platform]) for lock in locks},
         "channels": [{"url": channel, "used_env_vars": []} for channel in channels],
         "platforms": [lock.platform for lock in locks],
         "sources": ["environment.yml"],  # micromamba refuses an empty list
@@ -130,7 +139,7 @@ def _url(entry: dict[str, Any], where: str) -> str:
         file_name(url)
     except ValueError:
         raise InputError(f"{where}: 'url' is not valid.") from None
-    return set_aside(url)
+    return url
 
 
 def _dependencies(entry: dict[str, Any], where: str) -> tuple[tuple[str, str], ...]:
@@ -139,9 +148,11 @@ def _dependencies(entry: dict[str, Any], where: str) -> tuple[tuple[str, str], .
 
 
 def _built(entry: dict[str, Any], package: Package, where: str) -> Package:
-    if _field(entry, "url", str, where) != package.url:
+    url = _field(entry, "url", str, where)
+    if set_aside(url) != package.url:
         raise InputError(f"{where}: its URL is not the one that gpuenv locked.", _RESTORE)
-    if package.url.startswith("git+"):
+    package = replace(package, url=url)
+    if url.startswith("git+"):
         return package
     digest = _field(_field(entry, "hash", dict, where), "sha256", str, where, "[0-9a-fA-F]{64}")
     return replace(package, sha256=digest.lower())
@@ -181,10 +192,10 @@ def _custom(custom: dict[str, Any], key: str, where: str, convert: Callable[[Any
         raise InputError(f"{where}: '{key}' in custom_metadata is missing or damaged.") from None
 
 
-def _document(path: str | Path) -> dict[str, Any]:
-    text = as_saved(read_text(path))
+def _document(text: str, path: str | Path) -> dict[str, Any]:
+    text = as_saved(text)
     if re.search(r"(?m)^<<<<<<< ", text):
-        raise InputError(f"{path} has unresolved merge conflicts.", "Take one side whole, or lock again.")
+        raise InputError(f"{path} has unresolved merge conflicts.", _RESTORE)
     try:
         document = construct(compose(text, path))
     except yaml.YAMLError as error:
@@ -235,44 +246,87 @@ def _read_details(custom: dict[str, Any], platform: str, where: str) -> _Details
         python = _field(data, "python", str, where, r"\d\.\d+")
         return _Details(python, int(data["packages"]), _sizes(data["sizes"]), sources)
 
-    if _custom(custom, "gpuenv_format", where, int) > 1:
+    if _custom(custom, "gpuenv_format", where, int) >= 2:
         return _custom(custom, "gpuenv_platforms", where, convert)
     count = _custom(custom, "gpuenv_packages", where, int) if "gpuenv_packages" in custom else 0
     python = _field(custom, "gpuenv_python", str, where, r"\d\.\d+")
     return _Details(python, count, _custom(custom, "gpuenv_sizes", where, _sizes), {})
 
 
-class LockFile:
-    """A lock by gpuenv or conda-lock, for one platform or several."""
+def is_ours(document: Mapping[str, Any]) -> bool:
+    """Tell whether gpuenv wrote a parsed conda-lock file."""
+    metadata = document.get("metadata")
+    custom = metadata.get("custom_metadata") if isinstance(metadata, dict) else None
+    return isinstance(custom, dict) and (custom.get("created_by") == "gpuenv" or "gpuenv_format" in custom)
 
-    def __init__(self, path: str | Path) -> None:
-        self._document, self._where = _document(path), "standard input" if path == "-" else str(path)
+
+def _without_secrets(lock: Lock) -> Lock:
+    """Keep the secrets that a lock was written with from going on into exports and later locks."""
+    packages = tuple(replace(package, url=set_aside(package.url)) for package in lock.packages)
+    return replace(lock, packages=packages, channels=tuple(map(set_aside, lock.channels)))
+
+
+class LockFile:
+    """A lock by gpuenv or conda-lock, for one platform or several. One by gpuenv gives nothing unless it is whole."""
+
+    def __init__(self, path: str | Path, text: str | None = None) -> None:
+        """Read the file at `path`, unless its `text` is given."""
+        self._document = _document(read_text(path) if text is None else text, path)
+        self._where = "standard input" if path == "-" else str(path)
         self._metadata = _field(self._document, "metadata", dict, self._where)
         self._custom = _maybe(self._metadata, "custom_metadata", dict, self._where) or {}
-        self._ours = self._custom.get("created_by") == "gpuenv" or "gpuenv_format" in self._custom
-        if self._ours and _custom(self._custom, "gpuenv_format", self._where, int) > FORMAT:
+        self._format = _custom(self._custom, "gpuenv_format", self._where, int) if is_ours(self._document) else None
+        if self._format is not None and self._format > FORMAT:
             raise InputError(f"{self._where} was written by a newer gpuenv.", "Update gpuenv.")
         self.platforms: list[str] = _field(self._metadata, "platforms", list, self._where)
         if not self.platforms or not all(isinstance(name, str) and _SUBDIR.fullmatch(name) for name in self.platforms):
             raise InputError(f"{self._where}: 'platforms' is not valid.")
         self.platforms = list(dict.fromkeys(self.platforms))
 
-    def stated_hash(self, platform: str) -> str | None:
-        return _maybe(self._metadata.get("content_hash"), platform, str, self._where)
-
     def locks(self) -> list[Lock]:
         return [self.lock(platform) for platform in self.platforms]
 
     def lock(self, platform: str) -> Lock:
+        if self._format is None:
+            return _without_secrets(self._foreign_lock(platform))
+        return self._own_locks[platform]
+
+    def _channels(self) -> tuple[str, ...]:
+        listed = _maybe(self._metadata, "channels", list, self._where) or ()
+        return tuple(_field(channel, "url", str, f"{self._where}, channels") for channel in listed)
+
+    def _foreign_lock(self, platform: str) -> Lock:
+        packages = _packages(self._document, platform, {}, self._where)
+        python = next((p.version for p in packages if p.key == ("conda", "python")), None)
+        if python is None:
+            raise InputError(f"{self._where} locks no Python for {platform}.")
+        return Lock(platform, ".".join(python.split(".")[:2]), packages, self._channels())
+
+    @cached_property
+    def _own_locks(self) -> dict[str, Lock]:
+        """Read every platform, so that damage to one is noticed on all."""
+        locks = {platform: self._own_lock(platform) for platform in self.platforms}
+        for lock in locks.values():
+            if _maybe(self._metadata.get("content_hash"), lock.platform, str, self._where) != self._hash_of(lock):
+                message = f"{self._where} was edited after it was written, or merged from two locks."
+                raise InconsistentLock(message, _RESTORE)
+        return {platform: _without_secrets(lock) for platform, lock in locks.items()}
+
+    def _hash_of(self, lock: Lock) -> str:
+        """Compute the content hash that a whole file of this format states."""
+        # A package was given the version in its file's name, which may be spelt otherwise than the one that was hashed.
+        stated = {}
+        for entry in self._document["package"]:
+            stated[entry["platform"], str(entry.get("manager")), str(entry.get("name"))] = entry.get("version")
+        packages = (replace(p, version=stated.get((lock.platform, *p.key), p.version)) for p in lock.packages)
+        lock = replace(lock, packages=tuple(packages))
+        if self._format in (1, 2):
+            return content_hash(lock)
+        request = _custom(self._custom, "gpuenv_request", self._where, dict) if lock.request else None
+        return _seal(lock, request, _custom(self._custom, "gpuenv_platforms", self._where, dict)[lock.platform])
+
+    def _own_lock(self, platform: str) -> Lock:
         where, custom = self._where, self._custom
-        listed = _maybe(self._metadata, "channels", list, where) or ()
-        channels = tuple(set_aside(_field(channel, "url", str, f"{where}, channels")) for channel in listed)
-        if not self._ours:
-            packages = _packages(self._document, platform, {}, where)
-            python = next((p.version for p in packages if p.key == ("conda", "python")), None)
-            if python is None:
-                raise InputError(f"{where} locks no Python for {platform}.")
-            return Lock(platform, ".".join(python.split(".")[:2]), packages, channels)
         details = _read_details(custom, platform, where)
         packages = _packages(self._document, platform, details.sources, where)
         if details.packages > len(packages):
@@ -283,9 +337,9 @@ class LockFile:
             platform=platform,
             python=details.python,
             packages=(*packages, *filter(_is_folder, details.sources.values())),
-            channels=channels,
+            channels=self._channels(),
             request=_custom(custom, "gpuenv_request", where, request_from_json) if "gpuenv_request" in custom else None,
-            hosts=tuple(host for host in hosts if host.platform == platform or not self.platforms[1:]),
+            hosts=tuple(host for host in hosts if host.platform == platform or len(self.platforms) == 1),
             sizes=details.sizes,
         )
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -11,6 +12,7 @@ from gpuenv._errors import InputError
 from gpuenv._lock.model import Lock, Package, dependencies_first
 from gpuenv._model import Finding
 from gpuenv._needs import TOOLKIT_FOLDER, Needs
+from gpuenv._urls import variables_in
 
 HEADER = "# Exported by gpuenv"
 _PREFIX, _TOOLKIT = "/opt/env", "/opt/env/cuda"
@@ -26,6 +28,23 @@ class Export:
 def _export(lines: Sequence[str], *caveats: str) -> Export:
     findings = tuple(Finding("export-partial", "warning", text) for text in caveats if text)
     return Export("\n".join([*lines, ""]), findings)
+
+
+def _secrets(packages: Sequence[Package]) -> list[str]:
+    """Return the variables that stand for secrets in the packages' addresses."""
+    return variables_in(" ".join(package.url for package in packages))
+
+
+def _secrets_caveat(packages: Sequence[Package], how: str = "Set them where you install") -> str:
+    variables = _secrets(packages)
+    if not variables:
+        return ""
+    return f"Some addresses take a secret from these variables: {', '.join(variables)}. {how}."
+
+
+def _shell_words(words: Sequence[str]) -> str:
+    """Quote words for a shell, but let it fill in their placeholders."""
+    return " ".join(re.sub(r"\$\{\w+\}", lambda found: f"""'"{found[0]}"'""", shlex.quote(word)) for word in words)
 
 
 def _hashed(packages: Sequence[Package]) -> list[str]:
@@ -62,7 +81,7 @@ def requirements(lock: Lock, needs: Sequence[Needs]) -> Export:
     last = _built_last(lock)
     lines = [f"{HEADER} for {lock.platform} and Python {lock.python}. Install it with:"]
     lines += ["#   pip install --no-deps --require-hashes -r THIS_FILE"]
-    lines += [f"#   pip install --no-deps {shlex.join(_build_arguments(package))}" for package in last]
+    lines += [f"#   pip install --no-deps {_shell_words(_build_arguments(package))}" for package in last]
     lines += _hashed([package for package in lock.of("pip") if package not in last])
     # Python and pip alone come with any environment.
     has_conda = any(p.depends_on("python") and p.name not in ("pip", "setuptools", "wheel") for p in lock.of("conda"))
@@ -70,6 +89,7 @@ def requirements(lock: Lock, needs: Sequence[Needs]) -> Export:
         lines,
         "The lock's conda packages must be there first: export them as explicit." if has_conda else "",
         f"Run the header's further commands for {', '.join(p.name for p in last)}." if last else "",
+        _secrets_caveat(lock.of("pip")),
         _unset(needs),
     )
 
@@ -80,11 +100,13 @@ def explicit(lock: Lock, needs: Sequence[Needs]) -> Export:
     lines = [f"{HEADER}. Install it with: conda create --name NAME --file THIS_FILE", f"# platform: {lock.platform}"]
     wheels = len(lock.of("pip"))
     rest = f"This list cannot hold the lock's {wheels} PyPI packages: export those as requirements." if wheels else ""
-    return _export([*lines, *_conda_lines(lock)], rest, _unset(needs))
+    return _export([*lines, *_conda_lines(lock)], rest, _secrets_caveat(lock.of("conda")), _unset(needs))
 
 
 def _run(*commands: str) -> str:
-    return "RUN " + " \\\n && ".join(commands)
+    """Write a RUN step. The secrets that it needs are mounted, so that they are no part of the image's history."""
+    mounts = [f"--mount=type=secret,id={name},env={name} " for name in variables_in(" ".join(commands))]
+    return "RUN " + "".join(mounts) + " \\\n && ".join(commands)
 
 
 def _listing(lines: Sequence[str], path: str) -> str:
@@ -139,7 +161,7 @@ def dockerfile(lock: Lock, needs: Sequence[Needs]) -> Export:
     lines += (
         ["WORKDIR /project", "# List environments, such as .venv*, in .dockerignore.", "COPY . ."] if folders else []
     )
-    lines += (_run(f"{pip} {shlex.join(_build_arguments(package))}") for package in last)
+    lines += (_run(f"{pip} {_shell_words(_build_arguments(package))}") for package in last)
     lines += ["ENV NVIDIA_VISIBLE_DEVICES=all NVIDIA_DRIVER_CAPABILITIES=compute,utility", 'CMD ["python"]']
     outside = [folder for folder in folders if not f"{folder}/".startswith("./")]
     outside += [package.name for package in lock.packages if package.url.startswith(("file:", "git+file:"))]
@@ -147,5 +169,6 @@ def dockerfile(lock: Lock, needs: Sequence[Needs]) -> Export:
     return _export(
         lines,
         f"The build cannot reach what lies outside the lock's folder: {', '.join(outside)}." if outside else "",
+        _secrets_caveat(lock.packages, "Give each with --secret id=NAME. The installers record them in the image"),
         "The variables of the build tools are not set: gpuenv toolchain prints them." if has_tools else "",
     )

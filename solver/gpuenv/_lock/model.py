@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from gpuenv._model import Host
+from gpuenv._origins import Binding
 from gpuenv._request import Request
 from gpuenv._sources.location import Location
 
@@ -21,6 +22,9 @@ class Source:
     build_requires: tuple[str, ...] = ()
     against: tuple[str, ...] = ()  # the frameworks that its build imports
     fingerprint: str | None = None  # of what a folder's requirements were read from
+    # Where its own [tool.uv.sources] or Poetry tables take its requirements from.
+    places: tuple[Location, ...] = ()
+    bindings: tuple[Binding, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -8,14 +8,17 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
 from gpuenv._errors import Absent, GpuenvError, InputError, OutsideError, Refused
-from gpuenv._indexes import user_indexes
+from gpuenv._files.origins import project_bindings
 from gpuenv._lock.audit import audit
 from gpuenv._lock.model import Lock, Package
 from gpuenv._model import Build, Finding, Host, parse_version, verdict_of
 from gpuenv._plan import Choice, Plan, choices
 from gpuenv._plan.reasons import conflict
-from gpuenv._request import Request
+from gpuenv._request import Request, conda_name
 from gpuenv._resolve import extras, specs
 from gpuenv._resolve.artifacts import completed
 from gpuenv._resolve.attempt import Resolvers
@@ -117,6 +120,8 @@ def _candidates(
         raise Refused(f"The extra packages need {brought}. {' '.join(f.message for f in conflict(problem))}")
 
     def ruled_out(build: Build) -> bool:
+        if not resolvers.pins.allows(build):
+            return True
         if resolvers.absent([build]):
             setbacks.absent.append(build)
             return True
@@ -124,7 +129,10 @@ def _candidates(
         return build.source != "conda" and bool({build.source, "pypi"} & set(setbacks.unreachable))
 
     rounds: list[tuple[tuple[str, ...], Request, tuple[Finding, ...]]] = [(request.sources, request, ())]
-    if tied := extras.tied_to_conda(request, found, resolvers):
+    tied = extras.tied_to_conda(request, found, resolvers)
+    if not all(extras.has_pypi_twin(spec, resolvers) for spec in tied):
+        rounds = [(tuple(source for source in request.sources if source == "conda"), request, ())]
+    elif tied:
         moved, note = extras.moved_to_pip(request, tied, resolvers)
         wheels = tuple(source for source in request.sources if source != "conda")
         rounds = [(tuple(set(request.sources) - set(wheels)), request, ()), (wheels, moved, (note,))]
@@ -202,8 +210,11 @@ def _try(
 def _finished(lock: Lock, resolvers: Resolvers) -> Lock:
     # A package that has not changed keeps the address that it was locked with, whichever mirror is configured now.
     before = {package.identity: package for package in resolvers.held.packages if not package.source}
-    kept = [replace(before[p.identity], size=p.size) if p.identity in before else p for p in lock.packages]
-    packages = completed(kept, [*user_indexes(), *resolvers.indexes.values()])
+    packages = []
+    for package in completed(lock.packages, resolvers.shelf.finder.addresses):
+        if old := before.get(package.identity):
+            package = replace(old, url=anonymous(old.url), size=package.size)
+        packages.append(package)
     managers = sorted({package.manager for package in packages})
     sizes = tuple((manager, sum(p.size or 0 for p in packages if p.manager == manager)) for manager in managers)
     return replace(lock, packages=tuple(packages), sizes=sizes)
@@ -211,14 +222,20 @@ def _finished(lock: Lock, resolvers: Resolvers) -> Lock:
 
 def _with_code(request: Request, resolvers: Resolvers) -> Request:
     """Read the source code that is named by its place. From here on it is a `--pip` package with a single release."""
-    found = [list(resolvers.shelf.located(place)) for place in request.code]
-    resolvers.located = tuple(dict.fromkeys(package for packages in found for package in packages))
+    shelf = resolvers.shelf
+    by_address = [conda_name(spec) for spec in request.pip if Requirement(spec).url]
+    bound = [binding.name for binding in request.origins.bindings]
+    found = shelf.located(request.code, [*map(canonicalize_name, by_address), *bound])
+    # Two projects may take one requirement from the same place, each with extras of its own.
+    distinct = {(package.name, package.url): package for package in reversed(found)}
+    resolvers.located = tuple(reversed(distinct.values()))
     for name, count in Counter(package.name for package in resolvers.located).items():
         if count > 1:
             raise InputError(f"{name} is asked for from {count} places.", "Keep one of them.")
+    shelf.finder.bind(project_bindings(shelf.target, shelf.finder.publishers))
     named = [
-        f"{packages[0].name}[{','.join(place.extras)}]".removesuffix("[]")
-        for place, packages in zip(request.code, found, strict=True)
+        f"{package.name}[{','.join(place.extras)}]".removesuffix("[]")
+        for place, package in zip(request.code, found, strict=False)
     ]
     return replace(request, pip=(*request.pip, *named))
 

@@ -19,6 +19,7 @@ from gpuenv._needs import needs_of
 from gpuenv._request import Request, conda_name
 from gpuenv._resolve import specs
 from gpuenv._resolve.held import Held, solve_near
+from gpuenv._resolve.pins import Pins
 from gpuenv._resolve.runtime import Runtime, runtimes_for
 from gpuenv._resolve.sources import resolve_pypi
 from gpuenv._resolve.wheels import WheelQuery, requirement_names
@@ -39,6 +40,7 @@ class Resolvers:
     conda: Conda | None  # None for a venv
     indexes: Mapping[str, str]
     shelf: Shelf
+    pins: Pins
     held: Held = field(default_factory=Held)
     as_of: str | None = None
     located: tuple[Package, ...] = ()  # the source packages that the request names by their places
@@ -46,11 +48,14 @@ class Resolvers:
     _listed: dict[str, list[Package]] = field(default_factory=dict)
     _unlisted: set[tuple[str | None, ...]] = field(default_factory=set)  # wheels; a version of None means all
 
+    def _solve(self, wanted: Sequence[str]) -> list[Package]:
+        return self.conda.solve(wanted, self.host, self.as_of) if self.conda else []
+
     def solve(self, wanted: Sequence[str]) -> list[Package]:
         key = tuple(wanted)
         if key not in self._solved:
             try:
-                self._solved[key] = self.conda.solve(wanted, self.host, self.as_of) if self.conda else []
+                self._solved[key] = self.pins.solve(wanted, self._solve)
             except Refused as refusal:
                 self._solved[key] = refusal
         outcome = self._solved[key]
@@ -62,7 +67,14 @@ class Resolvers:
         return solve_near(wanted, self.held, self.solve)
 
     def wheels(self, query: WheelQuery) -> list[Package]:
-        return resolve_pypi(replace(query, as_of=self.as_of), self.located, self.host, self.shelf, self.database)
+        # What conda supplies has met the pins already, and a stand-in's version need not be a real one.
+        pins = [pin for pin in self.pins.constraints() if requirement_names([pin])[0] not in query.supplied]
+        query = replace(query, as_of=self.as_of, constraints=(*query.constraints, *pins))
+        try:
+            return resolve_pypi(query, self.located, self.host, self.shelf, self.database)
+        except Refused as refusal:
+            self.pins.note_refusal(refusal.message)
+            raise
 
     def learn(self, builds: Sequence[Build], refusal: str) -> None:
         """Find out what the sources lack. Listing a full channel is slow, so it waits for a first refusal."""

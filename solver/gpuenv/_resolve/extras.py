@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from gpuenv._errors import Refused
+from gpuenv._files.origins import is_own_channel
 from gpuenv._gpu_stack import is_of_stack
 from gpuenv._lock.audit import identify, packages_of
 from gpuenv._lock.model import Package, conda_closure
@@ -54,7 +55,7 @@ def survey(request: Request, pythons: Sequence[str], resolvers: Resolvers) -> Su
         return _survey(request, pythons, resolvers)
     except Refused:
         stranded = tuple(spec for spec in request.conda if _is_stranded(spec, request, resolvers))
-        if not stranded:
+        if not stranded or not all(has_pypi_twin(spec, resolvers) for spec in stranded):
             raise
     return replace(_survey(moved_to_pip(request, stranded, resolvers)[0], pythons, resolvers), stranded=stranded)
 
@@ -99,6 +100,17 @@ def tied_to_conda(request: Request, found: Survey, resolvers: Resolvers) -> list
     frameworks = [resolvers.database.framework(wish.framework) for wish in request.wishes]
     closures = {spec: conda_closure([conda_name(spec)], found.packages) for spec in request.conda}
     return [*found.stranded, *(spec for spec in closures if any(packages_of(f, closures[spec]) for f in frameworks))]
+
+
+def has_pypi_twin(spec: str, resolvers: Resolvers) -> bool:
+    """Tell whether PyPI's project of a conda package's name is the same. Another channel's may be a private one."""
+    channel = spec.rpartition("::")[0]
+    if channel:
+        return not is_own_channel(channel)
+    if resolvers.conda is None or len(resolvers.conda.channels) == 1:
+        return True
+    packages = resolvers.conda.search(conda_name(spec), resolvers.host.platform, resolvers.as_of)
+    return not any(is_own_channel(package.url.rsplit("/", 2)[0]) for package in packages)
 
 
 def moved_to_pip(request: Request, tied: Sequence[str], resolvers: Resolvers) -> tuple[Request, Finding]:

@@ -64,7 +64,8 @@ def _meets(package: Package, spec: str) -> bool | None:
             return False if entry.versions else None
     except (InputError, InvalidVersion):
         return None
-    is_there = entry.origin is None or f"/{entry.origin}/" in package.url
+    channel = entry.channel if entry.channel and "://" in entry.channel else f"/{entry.origin}"
+    is_there = entry.origin is None or f"{channel}/" in package.url
     return fnmatchcase(package.build or "", entry.build or "*") and (is_there or None)
 
 
@@ -99,6 +100,9 @@ def solve_near(wanted: Sequence[str], held: Held, solve: Callable[[Sequence[str]
     for _ in range(_ROUNDS):
         exact = {name: f"{name} =={package.version} {package.build}" for name, package in (pins | newest).items()}
         exact |= {name: f"{name} =={pins[name].version}" for name in sorted(rebuilt & set(pins))}
+        for name, spec in asked:
+            if name in exact and "::" in spec:
+                exact[name] = f"{spec.rpartition('::')[0]}::{exact[name]}"
         try:
             solved = solve([*(spec for name, spec in asked if name not in exact), *exact.values()])
             return conda_closure(names, solved)

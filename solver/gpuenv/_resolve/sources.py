@@ -26,6 +26,7 @@ from gpuenv._model import Host, parse_version
 from gpuenv._resolve.wheels import StandIn, WheelQuery, is_stand_in, requirement_names, resolve_wheels
 from gpuenv._sources.releases import Release, buildable, releases
 from gpuenv._sources.shelf import Shelf, located_requirement
+from gpuenv._urls import file_name
 
 _SDISTS_READ = 40
 _ANCIENT = timedelta(days=365)
@@ -57,12 +58,22 @@ class _Search:
         self._read = {
             (package.name, parse_version(package.version)): package
             for package in shelf.known
-            if package.source and not package.source.asked and package.name in query.preferred
+            if package.source and not package.source.asked and self._may_stay(package)
         }
         self._probed: set[tuple[str, str]] = set()
 
+    def _may_stay(self, package: Package) -> bool:
+        """Tell whether an sdist of the last lock is still to be offered. Its name may now be bound to another index."""
+        finder = self._shelf.finder
+        if package.name not in self._query.preferred:
+            return False
+        if not finder.is_bound(package.name):
+            return True
+        links = finder.files_of(package.name)
+        return any(link.filename == file_name(package.url) and link.sha256 in (None, package.sha256) for link in links)
+
     def _releases(self, name: str) -> dict[Version, Release]:
-        return releases(self._shelf.files_of(name), self._query.python, self._query.as_of)
+        return releases(self._shelf.finder.files_of(name), self._query.python, self._query.as_of)
 
     def _offer(self, names: Iterable[str], above: Version | None = None) -> bool:
         """Let uv see more source releases. False if there were none."""
@@ -82,7 +93,7 @@ class _Search:
         unread = [StandIn(name, str(version)) for name, version in self._offered if (name, version) not in self._read]
         offers = (*unread, *map(_stand_in, self._read.values()))
         query = replace(self._query, requirements=requirements or self._query.requirements, offers=offers)
-        return resolve_wheels(query, self._host)
+        return resolve_wheels(query, self._host, self._shelf.finder)
 
     def _suspects(self, packages: Sequence[Package]) -> Iterator[Package]:
         """Those that may be at an old release only because it has a wheel: the ones asked for, and the aged ones."""

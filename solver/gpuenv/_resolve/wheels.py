@@ -10,9 +10,13 @@ import tempfile
 import tomllib
 import zipfile
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 
 from gpuenv._errors import OutsideError, Refused, advice_for
 from gpuenv._lock.model import Package
@@ -20,11 +24,16 @@ from gpuenv._model import Host
 from gpuenv._needs import split_requirement
 from gpuenv._process import capture
 from gpuenv._resolve.tags import WheelRanker, uv_platform
-from gpuenv._urls import anonymous, file_name, set_aside
-from gpuenv._uv import index_options, index_variables, until, uv_command, uv_environment
+from gpuenv._sources.finder import Finder
+from gpuenv._urls import anonymous, file_name, filled_in, set_aside, with_secrets
+from gpuenv._uv import until, uv_command, uv_environment
 
 _STAND_IN = "-0gpuenv-py3-none-any.whl"
 _MISSING_EXTRA = re.compile(r"package `([\w.-]+)[^`]*` does not have an extra")
+_NOT_FOUND = re.compile(
+    r"([\w.-]+)\S* was not found in|no versions? of ([\w.-]+)|only ([\w.-]+)\S* (?:is|are) available"
+)
+_NAMED = re.compile(r"(?<![\w.-])([A-Za-z0-9][\w.-]*)(?:\[[^\]]*\])?(?:\{[^}]*\})?(?:==|!=|[<>])")
 
 
 class Unreachable(OutsideError):
@@ -99,7 +108,9 @@ def _files(entry: dict[str, Any]) -> list[dict[str, Any]]:
     return list(entry.get("wheels") or filter(None, [entry.get("archive")]))
 
 
-def _compile(query: WheelQuery, host: Host, indexed: frozenset[str]) -> tuple[list[dict[str, Any]], str]:
+def _compile(
+    query: WheelQuery, host: Host, finder: Finder, indexed: frozenset[str]
+) -> tuple[list[dict[str, Any]], str]:
     """Run uv once. Supplied packages get stand-ins, except those in `indexed`, whose real metadata is needed."""
     with tempfile.TemporaryDirectory(prefix="gpuenv-") as temporary:
         folder = Path(temporary)
@@ -114,6 +125,7 @@ def _compile(query: WheelQuery, host: Host, indexed: frozenset[str]) -> tuple[li
             (folder / "pylock.toml").write_text(_preferences(query.preferred), encoding="utf-8")
         (folder / "pyproject.toml").write_text(_project(query), encoding="utf-8")
         (folder / "constraints.txt").write_text("\n".join([*query.constraints, *pins, ""]), encoding="utf-8")
+        options, variables = finder.uv_settings(folder)
         command = uv_command(
             *("pip", "compile", folder / "pyproject.toml", "--constraints", folder / "constraints.txt"),
             *("--format=pylock.toml", "--no-header", "--color=never", "--only-binary=:all:"),
@@ -122,12 +134,14 @@ def _compile(query: WheelQuery, host: Host, indexed: frozenset[str]) -> tuple[li
             f"--python-platform={uv_platform(host, query.glibc)}",
             f"--output-file={folder / 'pylock.toml'}",
             *([f"--find-links={(folder / 'offers').as_uri()}"] if query.offers else []),
-            *index_options(),
+            *options,
             *until(query.as_of),
             # A publisher's index may state no upload times, and what comes from it has been chosen by its date.
             *(f"--exclude-newer-package={name}=false" for name in query.indexes if query.as_of),
         )
-        done = capture(command, {**uv_environment(), **index_variables(), "MACOSX_DEPLOYMENT_TARGET": host.macos})
+        # The user's constraints are in the query, and gpuenv's own guard must not hold the packages that it locks.
+        variables |= {"MACOSX_DEPLOYMENT_TARGET": host.macos, "UV_CONSTRAINT": None, "UV_FIND_LINKS": None}
+        done = capture(command, {**uv_environment(), **variables})
     if done.status == 0:
         entries = list(tomllib.loads(done.out).get("packages", ()))
         for wheel in (wheel for entry in entries for wheel in _files(entry) if "url" not in wheel):
@@ -155,20 +169,83 @@ def _package(entry: dict[str, Any], ranker: WheelRanker) -> Package:
     return replace(package, size=wheel.get("size"), uploaded=str(wheel.get("upload-time", "")))
 
 
-def resolve_wheels(query: WheelQuery, host: Host) -> list[Package]:
+def _written_addresses(query: WheelQuery) -> dict[str, str]:
+    """Return the addresses by which the query names wheels, as they are to be locked."""
+    stand_ins = (*query.fixed, *query.offers)
+    addresses: dict[str, str] = {}
+    for text in (*(text for one in stand_ins for text in one.requires), *query.constraints, *query.requirements):
+        requirement = Requirement(text) if "://" in text else None
+        if requirement and requirement.url and "://" in requirement.url:
+            address, mark, parameters = set_aside(requirement.url).partition("#")[0].partition("?")
+            folder, _, file = address.rpartition("/")
+            # A file's name is no secret, and whoever reads the lock needs it.
+            addresses[canonicalize_name(requirement.name)] = f"{folder}/{filled_in(file)}{mark}{parameters}"
+    return addresses
+
+
+def _with_secrets(query: WheelQuery, finder: Finder) -> WheelQuery:
+    """Give the addresses in a query what uv needs to fetch them."""
+
+    def ready(texts: tuple[str, ...]) -> tuple[str, ...]:
+        return tuple(with_secrets(text, finder.addresses) if "://" in text else text for text in texts)
+
+    return replace(
+        query,
+        requirements=ready(query.requirements),
+        constraints=ready(query.constraints),
+        fixed=tuple(one._replace(requires=ready(one.requires)) for one in query.fixed),
+        offers=tuple(one._replace(requires=ready(one.requires)) for one in query.offers),
+    )
+
+
+def _checked_compile(
+    query: WheelQuery, host: Host, finder: Finder, indexed: frozenset[str]
+) -> tuple[list[dict[str, Any]], str]:
+    """Run uv, and stop if a package that it took or missed may be a stranger's. Nothing has been built by then."""
+    placed = {*query.supplied, *query.indexes, *(one.name for one in query.fixed), *_written_addresses(query)}
+    while True:
+        try:
+            entries, warnings = _compile(query, host, finder, indexed)
+        except Refused as refusal:
+            missing = {canonicalize_name("".join(found)) for found in _NOT_FOUND.findall(refusal.message)} - placed
+            named = set(map(canonicalize_name, _NAMED.findall(refusal.message))) - placed
+            if finder.check(missing | named):
+                continue
+            for name in missing:
+                finder.files_of(name)  # which stops at a sign-in page, where uv sees a project without files
+            raise
+        if not finder.check({entry["name"] for entry in entries} - placed):
+            return entries, warnings
+
+
+def resolve_wheels(query: WheelQuery, host: Host, finder: Finder) -> list[Package]:
     """The closure of the requirements, less what is supplied. Raises `Refused` or `Unreachable`."""
-    for requirement in query.requirements:
-        set_aside(requirement)  # the install will need what the lock leaves out
+    written, query = _written_addresses(query), _with_secrets(query, finder)
     indexed: frozenset[str] = frozenset()
     while True:
-        entries, warnings = _compile(query, host, indexed)
+        entries, warnings = _checked_compile(query, host, finder, indexed)
         # A stand-in has no extras. For fsspec[http], only the real release says what pip must add to conda's fsspec.
         lacking = set(_MISSING_EXTRA.findall(warnings)) & set(query.supplied) - indexed
         if not lacking:
             break
         indexed |= lacking
-    ranker = WheelRanker(host, query.python)
-    return [_package(entry, ranker) for entry in entries if entry["name"] not in query.supplied]
+    ranker, packages = WheelRanker(host, query.python), []
+    for entry in entries:
+        if entry["name"] in query.supplied:
+            continue
+        package = _package(entry, ranker)
+        if package.name in written and file_name(written[package.name]) == file_name(package.url):
+            package = replace(package, url=written[package.name])
+        packages.append(package)
+    return packages
+
+
+def check_build_requirements(requirements: Sequence[str], *, python: str, host: Host, finder: Finder) -> None:
+    """Stop if an isolated build would fetch a stranger's package."""
+    wanted = tuple(text for text in requirements if not finder.is_of_stack(split_requirement(text)[0]))
+    if wanted and finder.has_choices:
+        with suppress(Refused):  # one may have no wheel, and the build itself reports what it lacks
+            resolve_wheels(WheelQuery(wanted, python), host, finder)
 
 
 def requirement_names(requirements: Sequence[str]) -> list[str]:

@@ -6,32 +6,52 @@ import json
 import shutil
 import sys
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from pyproject_hooks import BackendUnavailable, BuildBackendHookCaller
 
 from gpuenv._errors import OutsideError, Refused
+from gpuenv._indexes import redact
 from gpuenv._install.prefix import python_in, site_packages
 from gpuenv._model import Build
 from gpuenv._needs import split_requirement
-from gpuenv._process import capture
+from gpuenv._process import Changes, Done, capture
+from gpuenv._sources.finder import Finder
 from gpuenv._sources.project import Metadata, Project, metadata_in
-from gpuenv._uv import index_options, index_variables, uv_command, uv_environment
+from gpuenv._uv import uv_command, uv_environment
 
 
-def ask_backend(project: Project, stand_ins: Sequence[Build]) -> Metadata:
-    """`stand_ins` are the frameworks that its build imports. Empty modules take their place: they are gigabytes."""
+def ask_backend(
+    project: Project,
+    stand_ins: Sequence[Build],
+    finder: Finder,
+    check_build: Callable[[Sequence[str]], None],
+    progress: Callable[[str], None],
+) -> Metadata:
+    """Run a project's build backend for its metadata.
+
+    `stand_ins` are the frameworks that its build imports. Empty modules take their place: they are gigabytes.
+    """
     told = {build.framework: (build.version, build.cuda) for build in stand_ins}
 
-    def uv(*arguments: str | Path) -> None:
-        done = capture(uv_command(*arguments), {**uv_environment(), **index_variables(), "UV_CONSTRAINT": None})
+    def uv(*arguments: str | Path, variables: Changes | None = None) -> Done:
+        return capture(uv_command(*arguments), {**uv_environment(), **(variables or {}), "UV_CONSTRAINT": None})
+
+    def succeed(done: Done) -> None:
         if done.status != 0:
             raise OutsideError(f"Cannot get the build requirements of {project.label}:\n{done.err.strip()[-1000:]}")
 
     def provide(requirements: Sequence[str]) -> None:
-        if wanted := [text for text in requirements if split_requirement(text)[0] not in told]:
-            uv("pip", "install", "--python", prefix, *index_options(), "--", *wanted)
+        wanted = [text for text in requirements if split_requirement(text)[0] not in told]
+        if not wanted:
+            return
+        check_build(wanted)
+        options, variables = finder.uv_settings(Path(scratch))
+        install: list[str | Path] = ["pip", "install", "--python", prefix, *options]
+        if uv(*install, "--only-binary=:all:", "--", *wanted, variables=variables).status != 0:
+            progress(f"Running the build code of what {project.label} needs to build: {redact(', '.join(wanted))}")
+            succeed(uv(*install, "--", *wanted, variables=variables))
 
     def run(cmd: Sequence[str], cwd: str | None = None, extra_environ: Mapping[str, str] | None = None) -> None:
         env = {**(extra_environ or {}), "GPUENV_STAND_INS": json.dumps(told), "PYTHONPATH": None}
@@ -42,7 +62,7 @@ def ask_backend(project: Project, stand_ins: Sequence[Build]) -> Metadata:
 
     with tempfile.TemporaryDirectory(prefix="gpuenv-") as scratch:
         prefix, system = Path(scratch, "env"), project.build_system
-        uv("venv", "--no-project", "--python", sys.executable, prefix)
+        succeed(uv("venv", "--no-project", "--python", sys.executable, prefix))
         provide(project.build_requires)
         for name in told:
             (site_packages(prefix)[0] / name).mkdir()

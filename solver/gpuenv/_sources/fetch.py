@@ -19,6 +19,7 @@ from gpuenv._harvest.client import Client, refusal
 from gpuenv._harvest.index import local_path
 from gpuenv._process import capture
 from gpuenv._sources.location import Location
+from gpuenv._urls import filled_in
 
 _DAMAGE = (tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, ValueError, RuntimeError)
 # git has no time-out of its own. With these it gives up on a server that sends nothing for a minute.
@@ -91,7 +92,7 @@ def git(*arguments: str | Path, doing: str) -> str:
 def check_out(location: Location, folder: Path) -> str:
     """Gives the commit. The history comes too, since many projects take their version from its tags."""
     doing, revision = f"Fetching {location.address}", location.revision or "HEAD"
-    git("clone", "--quiet", "--no-checkout", "--", location.address, folder, doing=doing)
+    git("clone", "--quiet", "--no-checkout", "--", filled_in(location.address), folder, doing=doing)
     if revision.startswith("refs/"):  # such as a pull request's, which a clone leaves out
         git("-C", folder, "fetch", "--quiet", "origin", f"{revision}:refs/remotes/origin/{revision}", doing=doing)
     for name in (f"origin/{revision}", revision):

@@ -14,6 +14,9 @@ from packaging.utils import canonicalize_name
 
 from gpuenv import _limits
 from gpuenv._errors import InputError
+from gpuenv._indexes import redact
+from gpuenv._origins import rebased_path
+from gpuenv._urls import anonymous, set_aside
 
 ARCHIVES = (".tar.gz", ".zip", ".tar.bz2", ".tgz")
 _EDITABLE = re.compile(r"(?:-e\s*|--editable[\s=]+)")
@@ -46,12 +49,7 @@ class Location:
         """A folder that was named from `old`, named from `new`. Locks hold relative paths, so that they travel."""
         if self.kind != "folder":
             return self
-        folder = os.path.realpath(old / os.path.expanduser(self.address))
-        try:
-            path = Path(os.path.relpath(folder, os.path.realpath(new))).as_posix()
-        except ValueError:  # on another drive
-            return replace(self, address=Path(folder).as_posix())
-        return replace(self, address=path if path.partition("/")[0] in (".", "..") else f"./{path}")
+        return replace(self, address=rebased_path(self.address, old, new))
 
 
 def _extras(text: str | None) -> tuple[str, ...]:
@@ -63,8 +61,9 @@ def _remote(place: str, name: str | None, extras: tuple[str, ...]) -> Location:
         parts = urlsplit(place.removeprefix("git+"))
     except ValueError:
         raise InputError("The address of a source package is not valid.") from None
-    if parts.password or (parts.username and parts.scheme != "ssh"):
-        fix = "Keep them in git's credential helper or in .netrc."
+    has_login = parts.password or (parts.username and parts.scheme != "ssh")
+    if has_login and "@" not in urlsplit(anonymous(parts.geturl())).netloc:
+        fix = "Write ${VARIABLE} in place of the secret, or keep it in git's credential helper or in .netrc."
         raise InputError(f"The address on {parts.hostname} holds credentials, which must stay out of a lock.", fix)
     options = {key: values[0] for key, values in parse_qs(parts.fragment).items()}
     egg, _, egg_extras = options.get("egg", "").partition("[")
@@ -76,10 +75,10 @@ def _remote(place: str, name: str | None, extras: tuple[str, ...]) -> Location:
     if not place.startswith("git+"):
         if parts.scheme not in ("http", "https", "file") or not parts.path.endswith(ARCHIVES):
             fix = "For a repository, write git+https://HOST/PATH, with @BRANCH, @TAG or @COMMIT if you like."
-            raise InputError(f"{place} is not a wheel, an sdist or a git repository.", fix)
-        return Location("archive", address.replace(" ", "%20"), name, extras, subdirectory=subdirectory)
+            raise InputError(f"{redact(place)} is not a wheel, an sdist or a git repository.", fix)
+        return Location("archive", set_aside(address.replace(" ", "%20")), name, extras, subdirectory=subdirectory)
     if parts.scheme not in ("http", "https", "ssh", "file") or re.search(r"\s", address):
-        raise InputError(f"{place} is not the address of a git repository, such as git+https://HOST/PATH.")
+        raise InputError(f"{redact(place)} is not the address of a git repository, such as git+https://HOST/PATH.")
     address, revision = address.rsplit("@", 1) if "@" in parts.path else (address, "")
     if revision.startswith("-"):
         raise InputError(f"{revision!r} is not a branch, a tag or a commit.")
@@ -101,7 +100,9 @@ def parse_location(text: str) -> Location | None:
     if re.search(r"\.whl($|[#?\s;])", place):
         return None
     if not place or re.search(r"\s;|;\s|[^\S ]|[\x00-\x1f\x7f\ud800-\udfff]", place):
-        raise InputError(f"{text!r} is not a source package such as git+https://HOST/PATH or -e . (without a marker).")
+        raise InputError(
+            f"{redact(text)!r} is not a source package such as git+https://HOST/PATH or -e . (without a marker)."
+        )
     if place.startswith("file:") and not place.partition("#")[0].endswith(ARCHIVES):
         try:
             place = url2pathname(urlsplit(place).path)

@@ -137,6 +137,10 @@ class Project:
         )
         return own if is_binding else None
 
+    def _uv_sources(self) -> object:
+        uv = self._pyproject.get("tool", {}).get("uv")
+        return uv.get("sources") if isinstance(uv, dict) else None
+
     @property
     def fingerprint(self) -> str:
         """Changes when the requirements may have. If they are computed, that is with any edit of the usual files."""
@@ -146,4 +150,6 @@ class Project:
             names = ["setup.py", "setup.cfg", *sorted(path.relative_to(self.folder).as_posix() for path in listed)]
             tools = self._pyproject.get("tool", {})
             basis = [*map(self._text, names), *(tools.get(tool) for tool in ("setuptools", "poetry", "hatch"))]
+        if sources := self._uv_sources():
+            basis = [basis, sources]
         return hashlib.sha256(json.dumps([basis, self.build_requires], default=str).encode()).hexdigest()[:16]

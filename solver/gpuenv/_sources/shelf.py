@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing
+from collections import deque
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import closing, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -13,16 +14,21 @@ from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion
 
 from gpuenv._errors import InputError, OutsideError
+from gpuenv._files.model import Target
+from gpuenv._files.origins import binding_of, has_own_place, location_of
+from gpuenv._files.pyproject import read_redirects
 from gpuenv._harvest.client import Client
-from gpuenv._harvest.index import Link, list_files, list_page
-from gpuenv._indexes import pip_settings, user_indexes
+from gpuenv._harvest.index import Link
+from gpuenv._indexes import pip_settings
 from gpuenv._lock.model import Package, Source
 from gpuenv._model import Build, parse_version
 from gpuenv._needs import split_requirement
+from gpuenv._origins import Binding
 from gpuenv._sources import fetch
+from gpuenv._sources.finder import Finder
 from gpuenv._sources.location import Location, parse_location
 from gpuenv._sources.project import Project
-from gpuenv._urls import anonymous, authenticated
+from gpuenv._urls import anonymous, authenticated, file_name
 
 
 def located_requirement(text: str) -> Location | None:
@@ -32,45 +38,61 @@ def located_requirement(text: str) -> Location | None:
     return parse_location(str(requirement)) if requirement.url else None
 
 
+def _inner_places(source: Source, extras: tuple[str, ...], target: Target) -> Iterator[Location]:
+    """Give the places of a project's requirements, for the extras that are asked of it."""
+    redirected = {place.name: place for place in source.places}
+    for text in source.requires:
+        requirement = Requirement(text)
+        if not replace(target, groups=extras).meets(str(requirement.marker or ""), text):
+            continue
+        if place := redirected.get(canonicalize_name(requirement.name)):
+            yield replace(place, extras=tuple(sorted(map(canonicalize_name, requirement.extras))))
+        elif place := located_requirement(text):
+            yield place
+
+
+def _in_repository(place: Location, repository: Location, checkout: Path) -> Location:
+    """Name a folder of a checkout by its repository, since the checkout does not last."""
+    folder = Path(place.address).resolve()
+    if not folder.is_relative_to(checkout.resolve()):
+        raise InputError(f"It lies outside {repository.address}.")
+    subdirectory = folder.relative_to(checkout.resolve()).as_posix()
+    return replace(repository, name=place.name, extras=(), subdirectory=None if subdirectory == "." else subdirectory)
+
+
 @dataclass
 class Shelf:
     root: Path  # the lock's folder
     frameworks: Sequence[Build]  # those that are planned
     progress: Callable[[str], None]
+    finder: Finder
+    target: Target
+    check_build: Callable[[Sequence[str]], None]  # stops if one of a build's requirements may be a stranger's
     known: Sequence[Package] = ()  # from the last lock
     _read: dict[Location, Package] = field(default_factory=dict)
-    _listed: dict[str, list[Link]] = field(default_factory=dict)
-
-    def files_of(self, name: str) -> list[Link]:
-        """From the first index that has the project, as the resolver takes them."""
-        if name not in self._listed:
-            settings, indexes = pip_settings(), user_indexes()
-            with closing(Client(settings)) as client:
-                found = next(filter(None, (list_files(client, index, name) for index in indexes)), [])
-                for place in () if indexes else settings.get("find-links", "").split():
-                    own = (link for link in list_page(client, place, False))
-                    found += [link for link in own if canonicalize_name(link.filename.rpartition("-")[0]) == name]
-            self._listed[name] = found
-        return self._listed[name]
 
     def sdist(self, link: Link) -> Package:
         location = Location("archive", anonymous(link.url))
         return self._package(location, None, link.sha256)
 
-    def located(self, asked: Location) -> Iterator[Package]:
-        """The package at a place, and then those that its requirements name by their places."""
-        waiting, seen = [asked], {asked}
+    def located(self, asked: Sequence[Location], named_otherwise: Collection[str] = ()) -> list[Package]:
+        """Return the packages at some places, and then those that their requirements take from places.
+
+        What the request says of a name outranks what a project says of it. So do `named_otherwise`.
+        """
+        packages = [self._package(place, place) for place in asked]
+        waiting, seen = deque(zip(asked, packages, strict=True)), set(asked)
+        settled = {*named_otherwise, *(package.name for package in packages)}
         while waiting:
-            place = waiting.pop()
-            package = self._package(place, place)
+            place, package = waiting.popleft()
             assert package.source
-            yield package
-            for text in package.source.requires:
-                marker = str(Requirement(text).marker or "")
-                is_wanted = "extra ==" not in marker or any(f'"{extra}"' in marker for extra in place.extras)
-                if is_wanted and (inner := located_requirement(text)) and inner not in seen:
+            self.finder.bind(package.source.bindings)
+            for inner in _inner_places(package.source, place.extras, self.target):
+                if inner not in seen and inner.name not in settled:
                     seen.add(inner)
-                    waiting.append(inner)
+                    packages.append(self._package(inner, inner))
+                    waiting.append((inner, packages[-1]))
+        return packages
 
     def _package(self, location: Location, asked: Location | None, sha256: str | None = None) -> Package:
         if location not in self._read:
@@ -81,12 +103,14 @@ class Shelf:
         for package in self.known:
             if (source := package.source) and (source.asked or source.location) == location and source.asked == asked:
                 is_folder = location.kind == "folder"
-                if not is_folder or source.fingerprint == project_at(location, self.root).fingerprint:
+                if not is_folder:
                     return package
+                if source.fingerprint == (project := project_at(location, self.root)).fingerprint:
+                    return replace(package, source=self._with_redirects(source, project, None))
         return None
 
     def _fetched(self, location: Location, asked: Location | None, expected: str | None) -> Package:
-        label, pinned, sha256 = location.url if asked else location.address.rpartition("/")[2], location, None
+        label, pinned, sha256 = location.url if asked else file_name(location.address), location, None
         if location.kind == "folder":
             return self._described(project_at(location, self.root), location, asked, None)
         self.progress(f"Reading the source code of {label}")
@@ -96,20 +120,53 @@ class Shelf:
                 pinned = replace(location, revision=fetch.check_out(location, folder))
             else:
                 with closing(Client(pip_settings())) as client:
-                    url = authenticated(location.address, user_indexes())
+                    url = authenticated(location.address, self.finder.addresses)
                     sha256 = fetch.download(client, url, Path(scratch, "archive"))
                 if expected not in (None, sha256):
                     raise OutsideError(f"{label} does not have the hash that its index states.")
                 folder = fetch.unpack(Path(scratch, "archive"), folder, label)
-            return self._described(Project(folder / (location.subdirectory or ""), label), pinned, asked, sha256)
+            project = Project(folder / (location.subdirectory or ""), label)
+            return self._described(project, pinned, asked, sha256, folder)
 
-    def _described(self, project: Project, location: Location, asked: Location | None, sha256: str | None) -> Package:
+    def _with_redirects(self, source: Source, project: Project, checkout: Path | None) -> Source:
+        """Add where a project's own tables take its requirements from. As in uv, those of an sdist do not count."""
+        if source.location.kind == "archive":
+            return source
+        places, bindings = [], []
+        target = replace(self.target, groups=source.asked.extras if source.asked else ())
+        for entry in read_redirects(project.folder, target):
+            if self.finder.is_of_stack(entry.name):
+                continue
+            binding = binding_of(entry, self.finder.publishers)
+            if binding and binding.index:
+                bindings.append(replace(binding, index=binding.index.rebased(Path(), self.root)))
+                continue
+            if not has_own_place(entry):
+                continue
+            # Should a package ask for it that is not the project itself, no namesake is taken.
+            bindings.append(Binding(entry.name, code=f"a source of the project {source.location.address}"))
+            with suppress(InputError):
+                place = location_of(entry)
+                if checkout and place.kind == "folder":
+                    place = _in_repository(place, source.location, checkout)
+                places.append(place.rebased(Path(), self.root))
+        return replace(source, places=tuple(places), bindings=tuple(bindings))
+
+    def _described(
+        self,
+        project: Project,
+        location: Location,
+        asked: Location | None,
+        sha256: str | None,
+        checkout: Path | None = None,
+    ) -> Package:
         imported = [build for build in self.frameworks if project.build_imports(build.framework)]
         metadata = project.stated(is_sdist=location.kind == "archive")
         if metadata is None:
             from gpuenv._sources.backend import ask_backend
 
-            metadata = ask_backend(project, imported)
+            self.progress(f"Running the build code of {project.label} to learn its requirements")
+            metadata = ask_backend(project, imported, self.finder, self.check_build, self.progress)
         if asked and asked.name not in (None, metadata.name):
             raise InputError(f"{project.label} holds {metadata.name}, not {asked.name}.")
         against = tuple(build.framework for build in imported)
@@ -126,6 +183,9 @@ class Shelf:
             against=against,
             fingerprint=project.fingerprint if location.kind == "folder" else None,
         )
+        if not against:
+            self.check_build(source.build_requires)
+        source = self._with_redirects(source, project, checkout)
         return Package(metadata.name, version, "pip", location.url, sha256, source=source)
 
 

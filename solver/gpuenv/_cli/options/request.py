@@ -30,6 +30,8 @@ def whole_request(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
     group = dated_request(parser)
     text = "a project to install for editing, as pip's -e (repeatable)"
     group.add_argument("-e", "--editable", action="append", default=[], metavar="FOLDER", help=text)
+    repeated(group, "--index", "indexes", "PACKAGE=URL", "take this PyPI package from this index alone")
+    repeated(group, "--find-links", "links", "PACKAGE=PLACE", "take it from this folder or page of files alone")
     group.add_argument("--kernel", action="store_true", help="add ipykernel, and register a Jupyter kernel")
     group.add_argument("--build-tools", action="store_true", help="add nvcc and all else that builds CUDA extensions")
     return group

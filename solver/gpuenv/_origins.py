@@ -1,0 +1,82 @@
+"""Where a request's packages come from, if that is not simply the user's configured indexes and channels. Pure."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+
+def rebased_path(address: str, old: Path, new: Path) -> str:
+    """Name from `new` a folder that was named from `old`. Locks hold relative paths, so that they travel."""
+    folder = os.path.realpath(old / os.path.expanduser(address))
+    try:
+        path = Path(os.path.relpath(folder, os.path.realpath(new))).as_posix()
+    except ValueError:  # on another drive
+        return Path(folder).as_posix()
+    if path.partition("/")[0] in (".", ".."):
+        return path
+    return f"./{path}"
+
+
+@dataclass(frozen=True)
+class Index:
+    """A place that lists the files of PyPI packages."""
+
+    address: str  # a URL or a path
+    is_flat: bool = False  # as pip's find-links: a folder or page with the files of any project, or a single file
+
+    @property
+    def is_path(self) -> bool:
+        return "://" not in self.address and not self.address.startswith(("file:", "${"))
+
+    def rebased(self, old: Path, new: Path) -> Index:
+        """Return this index with its path, if it has one, named from `new` instead of `old`."""
+        if not self.is_path:
+            return self
+        return replace(self, address=rebased_path(self.address, old, new))
+
+
+@dataclass(frozen=True)
+class Binding:
+    """The one place that a PyPI package may come from. It does not ask for the package."""
+
+    name: str
+    index: Index | None = None
+    # One of its files, as NAME#sha256=HASH. A configured index that has this file is a mirror, and serves instead.
+    known_file: str | None = None
+    # In place of an index: source code that the request does not hold, so that the package cannot be had at all.
+    code: str | None = None
+
+
+@dataclass(frozen=True)
+class Origins:
+    """The indexes and channels that a file or the flags name."""
+
+    bindings: tuple[Binding, ...] = ()  # sorted by name
+    first_indexes: tuple[Index, ...] = ()  # searched before the configured ones
+    later_indexes: tuple[Index, ...] = ()  # and after them
+    ignores_configured: bool = False  # the file names an index in place of the default one
+    channels: tuple[str, ...] = ()  # searched before the configured ones
+
+    def bound(self, bindings: Iterable[Binding]) -> Origins:
+        """Add bindings, which replace earlier ones of the same packages."""
+        by_name = {binding.name: binding for binding in (*self.bindings, *bindings)}
+        return replace(self, bindings=tuple(by_name[name] for name in sorted(by_name)))
+
+    def unbound(self, names: Collection[str]) -> Origins:
+        """Drop the bindings of some packages."""
+        return replace(self, bindings=tuple(binding for binding in self.bindings if binding.name not in names))
+
+    def rebased(self, old: Path, new: Path) -> Origins:
+        """Return these origins with their paths named from `new` instead of `old`."""
+        bindings = []
+        for binding in self.bindings:
+            bindings.append(replace(binding, index=binding.index.rebased(old, new)) if binding.index else binding)
+        return replace(
+            self,
+            bindings=tuple(bindings),
+            first_indexes=tuple(index.rebased(old, new) for index in self.first_indexes),
+            later_indexes=tuple(index.rebased(old, new) for index in self.later_indexes),
+        )
