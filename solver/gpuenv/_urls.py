@@ -252,9 +252,3 @@ def authenticated(url: str, configured: Iterable[str]) -> str:
     if token and not find_conda_token(path) and path.startswith(f"{best.path[: token.start()]}/"):
         path = best.path[: token.end()] + path[token.start() :]
     return parts._replace(netloc=best.netloc, path=path).geturl()
-
-
-def with_secrets(text: str, configured: Iterable[str]) -> str:
-    """Apply `authenticated` to each address in a spec."""
-    addresses = list(configured)
-    return _ADDRESS.sub(lambda found: authenticated(found[0], addresses), text)

@@ -82,14 +82,49 @@ def test_flags_outrank_the_file_and_are_never_relaxed(adopted):
         adopted("transformers")
 
 
-def test_source_code_is_never_dropped_in_silence(adopted):
-    text = (
-        "torch\n-e .\nclip @ git+https://user:secret@example.org/clip.git\nsix @ file:///tmp/build/80754af9/six/work\n"
-    )
-    adoption = adopted(text)
+def test_source_code_is_never_dropped_or_swapped(adopted):
+    adoption = adopted("torch\n-e .\nsix @ file:///tmp/build/80754af9/six/work\n")
     assert adoption.request.pip == ("six",)
     assert [place.editable for place in adoption.request.code] == [True]
-    assert [("line 3" in told, "secret" in told) for told in consents(adoption)] == [(True, False)]
+    with pytest.raises(InputError, match="line 2") as raised:
+        adopted("torch\nclip @ git+https://user:secret@example.org/clip.git")
+    assert "secret@" not in raised.value.message
+
+
+PIXI = "version: 6\nenvironments:\n default:\n  packages:\n   linux-64:\n   - {0}\npackages:\n- {0}\n  name: acme\n"
+REPOSITORY, COMMIT = "https://example.org/acme.git", "a" * 40
+PYLOCK = 'lock-version = "1.0"\n[[packages]]\nname = "acme"\n'
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        PIXI.format(f"pypi: git+{REPOSITORY}?branch=main#{COMMIT}"),
+        PYLOCK + f'vcs = {{ type = "git", url = "{REPOSITORY}", commit-id = "{COMMIT}" }}',
+        f'[tool.poetry.dependencies]\nacme = {{ git = "{REPOSITORY}", rev = "{COMMIT}" }}',
+        f'[project]\ndependencies = ["acme"]\n[tool.uv.sources]\nacme = {{ git = "{REPOSITORY}", rev = "{COMMIT}" }}',
+    ],
+)
+def test_a_repository_keeps_its_commit(adopted, text):
+    request = adopted(text, frameworks=["torch"]).request
+    assert (request.pip, list(map(str, request.code))) == ((), [f"acme @ git+{REPOSITORY}@{COMMIT}"])
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "acme @ file:///root/gone/acme",
+        PIXI.format("pypi: ./gone"),
+        PIXI.format("conda: ./recipe"),
+        PYLOCK + 'directory = { path = "gone" }',
+        '[project]\ndependencies = ["acme"]\n[tool.uv.sources]\nacme = { workspace = true }',
+        "# Name Version Build Channel\nacme 1.0 dev_0 <develop>",
+        '[{"name": "acme", "version": "1.0", "editable_project_location": "/gone/acme"}]',
+    ],
+)
+def test_source_code_that_cannot_be_had_stops_the_lock(adopted, text):
+    with pytest.raises(InputError, match=r"acme.* cannot be had from here"):
+        adopted(text, frameworks=["torch"])
 
 
 def test_markers_follow_the_python_that_is_chosen(adopted):

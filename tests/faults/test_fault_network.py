@@ -116,8 +116,7 @@ def test_a_wheel_that_is_gone_or_changed_is_refused_with_a_warm_cache_too(venv_u
         assert words in venv_user(*CREATE, status=4).text
     registry.faults.clear()
     venv_user(*CREATE)
-    lock = venv_user.project / "conda-lock.yml"
-    lock.write_text(lock.read_text().replace(venv_user.locked("pip")["fsspec"]["hash"]["sha256"], "a" * 64))
+    venv_user.lock_another_hash("fsspec")
     venv_user.env["UV_NO_VERIFY_HASHES"] = "1"
     assert "not the one that was locked" in venv_user(*CREATE, status=4).text
     assert venv_user.evaluate("env", "fsspec", "SOURCE") == "pip"
@@ -129,8 +128,7 @@ def test_so_is_a_conda_package(mamba_user, registry):
     assert "no longer where it was" in mamba_user(*CREATE, status=4).text
     registry.faults.clear()
     mamba_user(*CREATE)
-    lock = mamba_user.project / "conda-lock.yml"
-    lock.write_text(lock.read_text().replace(mamba_user.locked("conda")["fsspec"]["hash"]["sha256"], "a" * 64))
+    mamba_user.lock_another_hash("fsspec")
     assert "not the one that was locked" in mamba_user(*CREATE, status=4).text
     assert mamba_user.evaluate("env", "fsspec", "SOURCE") == "conda"
 
@@ -165,6 +163,7 @@ def test_a_later_channel_cannot_displace_a_package(mamba_user, registry, priorit
 
 
 def test_nor_can_an_extra_index_whatever_uv_is_told_or_when_the_first_is_down(venv_user, registry):
+    shutil.copytree(registry.root / "simple", registry.root / "extra")
     registry.wheel("fsspec", "99.0", index="extra")
     venv_user.env |= {"PIP_EXTRA_INDEX_URL": f"{registry.url}/extra", "UV_INDEX_STRATEGY": "unsafe-best-match"}
     request = ("lock", *TORCH, *H100, "--source", "pypi")

@@ -69,6 +69,7 @@ def test_no_file_or_message_holds_a_password(mamba_user, registry):
 def test_the_credentials_in_anothers_lock_are_not_exported(cli, tmp_path, login, kept):
     (path := tmp_path / "conda-lock.yml").write_text(SAMPLE.read_text().replace("://", f"://{login}"))
     clean, text = (cli("export", "dockerfile", "--file", file)[1]["text"] for file in (SAMPLE, path))
+    text = text.replace("--mount=type=secret,id=TOKEN,env=TOKEN ", "")
     assert text == clean.replace("://", f"://{kept}") != clean * bool(kept)
 
 

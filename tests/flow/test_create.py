@@ -39,7 +39,7 @@ def test_without_a_gpu_condas_cpu_build_is_a_caveat(mamba_user):
 @pytest.mark.parametrize("installer", ["uv", "pip"])
 def test_without_conda_it_makes_a_venv(venv_user, registry, installer):
     (registry.root / "simple/pip/index.html").unlink()  # the tiny pip could not install anything
-    (venv_user.home / "constraints.txt").write_text("torch<1\n")
+    (venv_user.home / "constraints.txt").write_text("fsspec<3\n")
     venv_user.env["PIP_CONSTRAINT"] = str(venv_user.home / "constraints.txt")
     done = venv_user("create", *TORCH, *V100, "--installer", installer, answer="y\n")
     assert done.data["activate"] == f"source {venv_user.project}/.venv-torch/bin/activate"
@@ -150,7 +150,7 @@ def test_damaged_pip_settings_are_named_and_leave_no_environment(mamba_user):
 def test_a_wrong_conda_hash_is_refused(solver_user, registry):
     solver_user("lock", *TORCH, *V100, "--source", "conda")
     lock = solver_user.project / "conda-lock.yml"
-    lock.write_text(lock.read_text().replace(solver_user.locked("conda")["fsspec"]["hash"]["sha256"], "a" * 64))
+    solver_user.lock_another_hash("fsspec")
     solver_user("create", "--file", lock, "--yes", "-p", "env", status=4)
     assert not (solver_user.project / "env").exists()
 

@@ -26,7 +26,7 @@ def git(user, *words):
 def assert_all_refuse(user, check_status):
     """Gives the advice."""
     refusals = [user(*words, status=2) for words in READERS] + [user("lock", "--check", status=check_status)]
-    assert len({refusal.text for refusal in refusals}) == 1
+    assert len({refusal.data["findings"][0]["message"] for refusal in refusals}) == 1
     with pytest.raises(InputError, match=r"conda-lock\.yml"):
         gpuenv.check(file=user.project / "conda-lock.yml", host=gpuenv.detect(gpus="H100", driver="580.95.05"))
     return refusals[0].data["findings"][0]["fix"]

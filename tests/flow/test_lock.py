@@ -180,13 +180,13 @@ def test_wheels_are_chosen_for_the_described_glibc(venv_user, registry):
     assert "manylinux_2_28" in venv_user.locked("pip")["native"]["url"]
 
 
-def test_the_users_channels_count_and_their_pins_do_not(solver_user, registry):
+def test_the_users_channels_and_pins_count(solver_user, registry):
     registry.conda("inhouse", "1.0", channel="team")
     solver_user.condarc(channels=["team", "conda-forge"], pinned_packages=["libcudnn 9.10.*"])
     solver_user("lock", *TORCH, *H100, "--source", "conda", "--with", "inhouse")
     conda = solver_user.locked("conda")
     assert "/team/" in conda["inhouse"]["url"]
-    assert conda["libcudnn"]["version"] == "9.17.1.4"
+    assert conda["libcudnn"]["version"] == "9.10.2.21"
 
 
 def test_credentials_are_used_and_never_written(solver_user, registry):

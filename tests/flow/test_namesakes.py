@@ -269,6 +269,18 @@ def test_a_conda_package_stays_with_its_channel(mamba_user, registry, channel, t
     assert mamba_user.locked("conda")["acme"]["url"].startswith(channel)
 
 
+def test_conda_does_not_supply_what_a_private_index_has(mamba_user, registry, private):
+    registry.conda_python_package("acme", "99.0")
+    registry.wheel("fsspec", "2.0", files={"fsspec.py": "PATCHED = True"}, index="team")
+    mamba_user("lock", *TORCH, *V100, "--source", "conda,pypi")
+    mamba_user.env["PIP_EXTRA_INDEX_URL"] = private
+    assert mamba_user("add", "acme", status=2).codes == ["namesakes"]
+    mamba_user("add", "acme", "--index", f"acme={private}")
+    assert mamba_user.locked("pip")["acme"]["version"] == "1.0"
+    mamba_user("add", "fsspec", "--index", f"fsspec={private}")
+    assert mamba_user.locked("pip")["fsspec"]["url"].startswith(private)
+
+
 def test_a_private_conda_package_is_not_taken_from_pypi(mamba_user, registry, channel):
     registry.conda("addon", "1.0", depends=["pytorch"], channel="team/main")
     registry.wheel("addon", "1.0")

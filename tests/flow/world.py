@@ -11,13 +11,14 @@ Its releases are numbered from 90, so that the tests do not move with the bundle
 import json
 import os
 import subprocess
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import yaml
 
 from flow import forked
 from flow.registry import PLATFORM, PYTHON
+from gpuenv._lock.condalock import read_lock, render_lock
 
 V100 = ("--gpu", "V100", "--driver", "580.95.05")
 H100 = ("--gpu", "H100", "--driver", "580.95.05")
@@ -210,6 +211,12 @@ class User:
     def locked(self, manager, folder="."):
         entries = yaml.safe_load((self.project / folder / "conda-lock.yml").read_text())["package"]
         return {entry["name"]: entry for entry in entries if entry["manager"] == manager}
+
+    def lock_another_hash(self, name):
+        """Make the lock one that was written when a package's file had other content."""
+        lock = read_lock(path := self.project / "conda-lock.yml")
+        packages = (replace(p, sha256="a" * 64) if p.name == name else p for p in lock.packages)
+        path.write_text(render_lock(replace(lock, packages=tuple(packages))))
 
     def evaluate(self, prefix, module, attribute):
         command = [Path(self.project, prefix, "bin", "python"), "-c", f"import {module}; print({module}.{attribute})"]

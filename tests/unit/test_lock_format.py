@@ -14,6 +14,7 @@ from gpuenv._lock.environment import is_untouched, render_environment
 from gpuenv._lock.files import LockFiles
 from gpuenv._lock.model import Lock, Package, Source
 from gpuenv._model import Capability, Gpu, Host
+from gpuenv._origins import Binding, Index, Origins
 from gpuenv._request import Request, Wish
 from gpuenv._sources.location import parse_location
 
@@ -50,6 +51,15 @@ LATER_LOCKS = [
     replace(LOCK, request=LATER, packages=(*LOCK.packages[:2], *BUILT[:2], LOCK.packages[2], BUILT[2])),
     replace(LOCK, request=LATER, platform="win-64", packages=(WINDOWS,), hosts=(Host("win-64"),)),
 ]
+TEAM = Index("https://wheels.example.org/team")
+ORIGINS = Origins(
+    bindings=(Binding("fast", TEAM, f"fast-1.0.tar.gz#sha256={'e' * 64}"), Binding("virtual", code=".")),
+    first_indexes=(TEAM,),
+    later_indexes=(Index("./wheels", is_flat=True),),
+    ignores_configured=True,
+    channels=(CHANNEL,),
+)
+BOUND_LOCK = replace(LATER_LOCKS[0], request=replace(LATER, origins=ORIGINS))
 
 
 @pytest.fixture
@@ -87,9 +97,8 @@ def test_format_2_still_opens():
     assert LockFile(SAMPLE.parents[1] / "format-2" / SAMPLE.name).locks() == LATER_LOCKS
 
 
-def test_format_1_is_written_where_it_is_enough():
-    assert "gpuenv_format: '1'" in render_lock(LOCK)
-    assert "gpuenv_format: '2'" in render_lock(LATER_LOCKS[0])
+def test_format_3_still_opens():
+    assert LockFile(SAMPLE.parents[1] / "format-3" / SAMPLE.name).locks() == [BOUND_LOCK]
 
 
 @pytest.mark.parametrize(
@@ -113,7 +122,7 @@ def test_a_lock_that_another_program_saved(read, save):
 
 
 def test_a_newer_format_is_named_before_anything_else_is_read(read):
-    newer = SAMPLE.read_text().replace("gpuenv_format: '1'", "gpuenv_format: '3'").replace("manager: pip", "manager: x")
+    newer = SAMPLE.read_text().replace("gpuenv_format: '1'", "gpuenv_format: '4'").replace("manager: pip", "manager: x")
     with pytest.raises(InputError, match="newer gpuenv"):
         read(newer)
 

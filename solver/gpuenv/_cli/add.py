@@ -12,8 +12,8 @@ from pathlib import Path
 from packaging.utils import canonicalize_name
 
 from gpuenv._amend import extended
-from gpuenv._cli.inputs import targets_from
-from gpuenv._cli.order import flags_from
+from gpuenv._cli.inputs import publishers, targets_from
+from gpuenv._cli.order import flags_from, origins_from
 from gpuenv._cli.project import Project, open_project, says_host, this_host
 from gpuenv._cli.relock import carry_out, check_files, relock
 from gpuenv._cli.report import Report, Session
@@ -24,12 +24,13 @@ from gpuenv._lock.audit import packages_of
 from gpuenv._model import Host
 from gpuenv._request import Request, conda_name, parse_wish
 from gpuenv._resolve.extras import is_missing
+from gpuenv._sources.finder import Finder
 from gpuenv._sources.location import parse_location
 from gpuenv._toolchain.words import facts_for
 from gpuenv._verify.catalog import provable
 
 
-def _managers(spec: str, project: Project, database: Database) -> list[str]:
+def _managers(spec: str, project: Project, finder: Finder, database: Database) -> list[str]:
     """Where a package that was named without a flag may come from, the first choice first."""
     if re.match(r"(?i)python\s*[<>=!~\d]", spec) and conda_name(spec) == "python":
         return ["conda"]  # which the request reads as --python, in a venv too
@@ -39,6 +40,8 @@ def _managers(spec: str, project: Project, database: Database) -> list[str]:
         return ["conda"]
     lock, name = project.locks[0], canonicalize_name(conda_name(spec))
     own = [package for package in lock.packages if canonicalize_name(package.name) == name]
+    if finder.is_bound(name) or (not own and finder.may_be_private(name)):
+        return ["pip"]  # conda's package of that name may be a stranger's
     facts = facts_for(project.request, database)
     leaders = own or packages_of(facts.framework(project.request.wishes[0].framework), lock.packages)
     return ["conda", "pip"] if leaders and leaders[0].manager == "conda" else ["pip", "conda"]
@@ -83,7 +86,10 @@ def run(arguments: Namespace, session: Session) -> Report:
     database, project = session.database, open_project(arguments)
     check_files(project, arguments)
     hosts = by_platform([*project.hosts, *_more_hosts(project, arguments, database)])
-    bare = {spec: _managers(spec, project, database) for spec in arguments.specs if not _is_framework(spec, database)}
+    origins = project.request.origins.bound(origins_from(arguments, database).bindings)
+    finder = Finder(origins, project.files.folder, publishers(database).values(), database)
+    specs = [spec for spec in arguments.specs if not _is_framework(spec, database)]
+    bare = {spec: _managers(spec, project, finder, database) for spec in specs}
     refusals: list[Refused] = []
     while True:
         try:

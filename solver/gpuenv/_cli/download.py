@@ -13,7 +13,8 @@ from gpuenv._cli.export import lock_for, open_lock
 from gpuenv._cli.inputs import publishers
 from gpuenv._cli.project import lock_path
 from gpuenv._cli.report import Report, Session
-from gpuenv._conda import Conda, find_conda
+from gpuenv._conda import find_conda
+from gpuenv._conda.backends import Settings
 from gpuenv._errors import InputError, OutsideError
 from gpuenv._harvest.client import Client
 from gpuenv._indexes import pip_settings
@@ -36,15 +37,15 @@ _STARTED = ".gpuenv-download"
 _ALSO_TO_BUILD = {"setuptools": "wheel", "hatchling": "editables"}
 
 
-def _address(package: Package, finder: Finder, conda: Conda | None) -> str:
+def _address(package: Package, finder: Finder, conda: Settings | None) -> str:
     """Return where to download a package, with the secrets that the lock leaves out."""
     url = package.url.partition("#")[0]
     if package.manager == "conda":
-        return authenticated(url, [*finder.addresses, *(conda.settings.addresses if conda else ())])
+        return authenticated(url, [*finder.addresses, *(conda.addresses if conda else ())])
     return finder.download_address(package.name, url, package.sha256)
 
 
-def _fetch(package: Package, target: Path, finder: Finder, conda: Conda | None) -> None:
+def _fetch(package: Package, target: Path, finder: Finder, conda: Settings | None) -> None:
     """A file gets its name only once it is whole and right, so an interrupted download can be taken up."""
     draft = target.with_name(f"{target.name}.part")
     target.parent.mkdir(parents=True, exist_ok=True)
@@ -57,7 +58,7 @@ def _fetch(package: Package, target: Path, finder: Finder, conda: Conda | None) 
             fetch.git(f"--git-dir={draft}", "remote", "set-url", "origin", address, doing=doing)
             (draft / "FETCH_HEAD").unlink(missing_ok=True)  # which names the address too
         else:
-            settings = conda.settings.network if conda and package.manager == "conda" else pip_settings()
+            settings = conda.network if conda and package.manager == "conda" else pip_settings()
             with closing(Client(settings)) as client:
                 sha256 = fetch.download(client, _address(package, finder, conda), draft)
             if package.sha256 not in (None, sha256) or (
@@ -82,7 +83,7 @@ def _build_wheels(lock: Lock, finder: Finder) -> list[Package]:
     return list(found.values())
 
 
-def _fill(bundle: Bundle, lock: Lock, finder: Finder, conda: Conda | None, progress: Callable[[str], None]) -> int:
+def _fill(bundle: Bundle, lock: Lock, finder: Finder, conda: Settings | None, progress: Callable[[str], None]) -> int:
     """Gives how many packages were not yet there."""
     wanted = [(package, path) for package in lock.packages if (path := bundle.path(package)) and bundle.fault(package)]
     for package in _build_wheels(lock, finder):
@@ -104,10 +105,11 @@ def run(arguments: Namespace, session: Session) -> Report:
         raise OutsideError(f"{folder} needs about {size_text(size)}, and its disk has {size_text(free)} free.")
     (folder / _STARTED).touch()
     conda = find_conda(will_solve=False) if any(lock.of("conda") for lock in locks) else None
+    settings = conda.settings if conda else None
     origins = locks[0].request.origins if locks[0].request else None
     root = lock_path(arguments.file, ".").parent
     finder = Finder(origins, root, publishers(session.database).values(), session.database)
-    fetched = sum(_fill(Bundle(folder, lock.platform), lock, finder, conda, session.progress) for lock in locks)
+    fetched = sum(_fill(Bundle(folder, lock.platform), lock, finder, settings, session.progress) for lock in locks)
     marker = json.dumps({"format": FORMAT, "platforms": [lock.platform for lock in locks]})
     write_together({folder / FILE_NAME: render_lock(*locks), folder / MARKER: f"{marker}\n"}, f"to {folder}")
     (folder / _STARTED).unlink()

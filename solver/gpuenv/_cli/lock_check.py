@@ -5,6 +5,7 @@ from __future__ import annotations
 from argparse import Namespace
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from pathlib import Path
 
 from gpuenv._cli.fleet import platforms_report
 from gpuenv._cli.inputs import says_request, targets_from
@@ -13,6 +14,7 @@ from gpuenv._cli.order import order_from
 from gpuenv._cli.project import is_lock, lock_path, says_host, site_hosts
 from gpuenv._cli.report import Report, Session, stack_report
 from gpuenv._conda import find_conda
+from gpuenv._database import Database
 from gpuenv._errors import InputError
 from gpuenv._fleet import by_platform
 from gpuenv._lock.condalock import InconsistentLock, LockFile
@@ -37,6 +39,16 @@ def _other_request(arguments: Namespace, lock: Lock, hosts: Sequence[Host], sess
         yield Finding(_STALE, "error", message, "Run the same command with --force in place of --check.")
 
 
+def _inconsistent(error: InconsistentLock, path: Path, database: Database) -> Report:
+    """Report a lock that no command takes, with what its packages lack of its request."""
+    findings = [Finding(_STALE, "error", error.message, error.fix)]
+    for lock in error.locks:
+        if lock.request and lock.hosts:
+            stack = judged(lock, lock.hosts[0], database)[0]
+            findings += [Finding(_STALE, "error", fault) for fault in mismatches(lock, stack, path.parent, database)]
+    return Report(findings, extra={"lock": str(path)})
+
+
 def check(arguments: Namespace, session: Session) -> Report:
     is_loose = bool(arguments.file) and not is_lock(arguments.file)
     path = lock_path(None if is_loose else arguments.file, arguments.output_dir or ".")
@@ -48,7 +60,7 @@ def check(arguments: Namespace, session: Session) -> Report:
     try:
         locks = {lock.platform: lock for lock in LockFile(path).locks()}
     except InconsistentLock as error:
-        return Report([Finding(_STALE, "error", error.message, error.fix)], extra={"lock": str(path)})
+        return _inconsistent(error, path, database)
     first = next(iter(locks.values()))
     if first.request is None:
         raise InputError(f"{path} was not written by gpuenv, so it holds no request.", "Judge it with check --file.")

@@ -88,7 +88,8 @@ def _binding(text: str, *, is_flat: bool) -> Binding:
     return Binding(canonicalize_name(found[1]), Index(index_address(found[2], "The request"), is_flat))
 
 
-def _origins(arguments: Namespace, database: Database) -> Origins:
+def origins_from(arguments: Namespace, database: Database) -> Origins:
+    """Return the places that --index and --find-links bind packages to."""
     bindings = [_binding(text, is_flat=False) for text in arguments.indexes]
     bindings += [_binding(text, is_flat=True) for text in arguments.links]
     for binding in bindings:
@@ -111,7 +112,7 @@ def flags_from(arguments: Namespace, database: Database) -> Request:
             flags = flags_only(database, provable(database), arguments.frameworks, **options)
         except InputError as error:
             raise with_source_hint(error, arguments.frameworks, database) from None
-    flags = replace(flags, origins=_origins(arguments, database))
+    flags = replace(flags, origins=origins_from(arguments, database))
     if not arguments.kernel or kernel.PACKAGE in map(conda_name, (*flags.conda, *flags.pip)):
         return flags
     if flags.sources == ("conda",):

@@ -27,6 +27,10 @@ class Doubtful(Refused):
     """mamba misses a package, after a download of an index that failed in every try."""
 
 
+class Unreadable(OutsideError):
+    """conda broke down, as it does over an index that is something else."""
+
+
 @dataclass(frozen=True)
 class Settings:
     addresses: tuple[str, ...]  # all that are configured, which may carry credentials
@@ -114,6 +118,8 @@ class CondaApi:
             raise Refused(redact(answer["refused"]).strip())
         if "invalid" in answer:
             raise InputError(f"conda rejects the request: {redact(answer['invalid'])}")
+        if "unexpected" in answer:
+            raise Unreadable(f"conda's solver stopped: {redact(answer['failed'])}", advice_for(answer["failed"]))
         if "failed" in answer:
             raise unreachable(answer["failed"])
         return answer

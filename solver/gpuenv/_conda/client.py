@@ -10,7 +10,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from gpuenv._conda.backends import Backend, Doubtful, Record, Settings, mamba_environment, unreachable
+from gpuenv._conda.backends import Backend, Doubtful, Record, Settings, Unreadable, mamba_environment, unreachable
 from gpuenv._errors import MAKE_ROOM, GpuenvError, InputError, OutsideError, Refused, advice_for, last_words
 from gpuenv._indexes import redact
 from gpuenv._lock.model import Package
@@ -213,7 +213,7 @@ class Conda:
             records = self._solve(
                 specs, dated.urls if dated else searched, host.platform, _virtual_packages(host) | order
             )
-        except (Refused, InputError) as error:  # conda calls an index that is not JSON a bad value
+        except (Refused, InputError, Unreadable) as error:  # conda calls an index that is not JSON a bad value
             if not dated:
                 self._rule_out_outage(searched, host.platform, [])
             if isinstance(error, Doubtful):

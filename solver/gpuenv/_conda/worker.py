@@ -73,6 +73,8 @@ def _reply(question: dict[str, Any]) -> dict[str, Any]:
         return {"invalid": str(error)}
     except (CondaError, OSError) as error:
         return {"failed": str(error)}
+    except Exception as error:  # such as a decompressor's, for an index that is a web page
+        return {"failed": f"{type(error).__name__}: {error}", "unexpected": True}
 
 
 def main() -> None:

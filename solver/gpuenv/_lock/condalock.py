@@ -6,7 +6,7 @@ import hashlib
 import json
 import re
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -46,6 +46,10 @@ T = TypeVar("T")
 
 class InconsistentLock(InputError):
     """A lock can be read, but its parts are not those that gpuenv wrote together."""
+
+    def __init__(self, message: str, locks: Sequence[Lock]) -> None:
+        super().__init__(message, _RESTORE)
+        self.locks = locks  # as the file has them, for saying what is wrong
 
 
 def _compact(data: object) -> str:
@@ -88,9 +92,10 @@ def _details(lock: Lock) -> dict[str, object]:
     return details | ({"sources": sources} if sources else {})
 
 
-def _seal(lock: Lock, request: object, details: object) -> str:
+def _seal(lock: Lock, request: object, details: Mapping[str, object]) -> str:
     """Hash a platform's packages together with what the metadata says of them, so that a mix of two locks shows."""
-    return hashlib.sha256(_compact([content_hash(lock), request, details]).encode()).hexdigest()
+    binding = {key: value for key, value in details.items() if key != "sizes"}  # those only inform the user
+    return hashlib.sha256(_compact([content_hash(lock), request, binding]).encode()).hexdigest()
 
 
 def render_lock(*locks: Lock) -> str:
@@ -266,6 +271,12 @@ def _without_secrets(lock: Lock) -> Lock:
     return replace(lock, packages=packages, channels=tuple(map(set_aside, lock.channels)))
 
 
+def _without_logins(lock: Lock) -> Lock:
+    """Take out the logins that someone has added to a lock for another installer. They change no package."""
+    packages = (replace(p, url=re.sub(r"^(https?://)[^/]*@", r"\1", p.url)) for p in lock.packages)
+    return replace(lock, packages=tuple(packages))
+
+
 class LockFile:
     """A lock by gpuenv or conda-lock, for one platform or several. One by gpuenv gives nothing unless it is whole."""
 
@@ -306,11 +317,13 @@ class LockFile:
     def _own_locks(self) -> dict[str, Lock]:
         """Read every platform, so that damage to one is noticed on all."""
         locks = {platform: self._own_lock(platform) for platform in self.platforms}
+        public = {platform: _without_secrets(lock) for platform, lock in locks.items()}
         for lock in locks.values():
-            if _maybe(self._metadata.get("content_hash"), lock.platform, str, self._where) != self._hash_of(lock):
-                message = f"{self._where} was edited after it was written, or merged from two locks."
-                raise InconsistentLock(message, _RESTORE)
-        return {platform: _without_secrets(lock) for platform, lock in locks.items()}
+            stated = _maybe(self._metadata.get("content_hash"), lock.platform, str, self._where)
+            if stated != self._hash_of(lock) and stated != self._hash_of(_without_logins(lock)):
+                message = f"The parts of {self._where} were edited after it was written, or merged from two locks."
+                raise InconsistentLock(message, list(public.values()))
+        return public
 
     def _hash_of(self, lock: Lock) -> str:
         """Compute the content hash that a whole file of this format states."""

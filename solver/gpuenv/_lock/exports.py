@@ -105,7 +105,8 @@ def explicit(lock: Lock, needs: Sequence[Needs]) -> Export:
 
 def _run(*commands: str) -> str:
     """Write a RUN step. The secrets that it needs are mounted, so that they are no part of the image's history."""
-    mounts = [f"--mount=type=secret,id={name},env={name} " for name in variables_in(" ".join(commands))]
+    addresses = " ".join(re.findall(r"https?://\S+", " ".join(commands)))
+    mounts = [f"--mount=type=secret,id={name},env={name} " for name in variables_in(addresses)]
     return "RUN " + "".join(mounts) + " \\\n && ".join(commands)
 
 

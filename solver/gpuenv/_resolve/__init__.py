@@ -224,7 +224,7 @@ def _with_code(request: Request, resolvers: Resolvers) -> Request:
     """Read the source code that is named by its place. From here on it is a `--pip` package with a single release."""
     shelf = resolvers.shelf
     by_address = [conda_name(spec) for spec in request.pip if Requirement(spec).url]
-    bound = [binding.name for binding in request.origins.bindings]
+    bound = [binding.name for binding in request.origins.bindings if binding.index]
     found = shelf.located(request.code, [*map(canonicalize_name, by_address), *bound])
     # Two projects may take one requirement from the same place, each with extras of its own.
     distinct = {(package.name, package.url): package for package in reversed(found)}

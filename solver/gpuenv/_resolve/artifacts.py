@@ -15,7 +15,7 @@ from gpuenv._indexes import pip_settings
 from gpuenv._lock.model import Package
 from gpuenv._sources import fetch
 from gpuenv._threads import each
-from gpuenv._urls import authenticated
+from gpuenv._urls import MissingSecret, authenticated
 
 
 def _measured(package: Package, url: str, client: Client, hasty: Client) -> Package:
@@ -36,7 +36,13 @@ def completed(packages: Sequence[Package], configured: Sequence[str]) -> list[Pa
     def complete(package: Package) -> Package:
         if package.manager == "conda" or (package.source and not package.sha256) or (package.sha256 and package.size):
             return package
-        return _measured(package, authenticated(package.url, configured), client, hasty)
+        try:
+            url = authenticated(package.url, configured)
+        except MissingSecret:
+            if package.sha256:
+                return package  # an sdist of the last lock, whose size only informs the user
+            raise
+        return _measured(package, url, client, hasty)
 
     settings = pip_settings()
     with closing(Client(settings)) as client, closing(Client(settings, attempts=1)) as hasty:

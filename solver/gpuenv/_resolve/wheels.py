@@ -25,10 +25,11 @@ from gpuenv._needs import split_requirement
 from gpuenv._process import capture
 from gpuenv._resolve.tags import WheelRanker, uv_platform
 from gpuenv._sources.finder import Finder
-from gpuenv._urls import anonymous, file_name, filled_in, set_aside, with_secrets
+from gpuenv._urls import anonymous, file_name, filled_in, set_aside
 from gpuenv._uv import until, uv_command, uv_environment
 
 _STAND_IN = "-0gpuenv-py3-none-any.whl"
+_ALWAYS_FROM_CONDA = {"pip", "setuptools", "wheel", "packaging"}  # they come with its Python
 _MISSING_EXTRA = re.compile(r"package `([\w.-]+)[^`]*` does not have an extra")
 _NOT_FOUND = re.compile(
     r"([\w.-]+)\S* was not found in|no versions? of ([\w.-]+)|only ([\w.-]+)\S* (?:is|are) available"
@@ -186,8 +187,15 @@ def _written_addresses(query: WheelQuery) -> dict[str, str]:
 def _with_secrets(query: WheelQuery, finder: Finder) -> WheelQuery:
     """Give the addresses in a query what uv needs to fetch them."""
 
+    def with_secret(text: str) -> str:
+        requirement = Requirement(text) if "://" in text else None
+        if requirement is None or not (requirement.url or "").startswith(("http://", "https://")):
+            return text
+        requirement.url = finder.download_address(requirement.name, requirement.url or "", None)
+        return str(requirement)
+
     def ready(texts: tuple[str, ...]) -> tuple[str, ...]:
-        return tuple(with_secrets(text, finder.addresses) if "://" in text else text for text in texts)
+        return tuple(map(with_secret, texts))
 
     return replace(
         query,
@@ -202,7 +210,7 @@ def _checked_compile(
     query: WheelQuery, host: Host, finder: Finder, indexed: frozenset[str]
 ) -> tuple[list[dict[str, Any]], str]:
     """Run uv, and stop if a package that it took or missed may be a stranger's. Nothing has been built by then."""
-    placed = {*query.supplied, *query.indexes, *(one.name for one in query.fixed), *_written_addresses(query)}
+    placed = {*query.indexes, *(one.name for one in query.fixed), *_written_addresses(query)}
     while True:
         try:
             entries, warnings = _compile(query, host, finder, indexed)
@@ -214,8 +222,13 @@ def _checked_compile(
             for name in missing:
                 finder.files_of(name)  # which stops at a sign-in page, where uv sees a project without files
             raise
-        if not finder.check({entry["name"] for entry in entries} - placed):
-            return entries, warnings
+        names = {entry["name"] for entry in entries} - placed
+        if finder.check(names):
+            continue
+        for name in sorted(names & set(query.supplied) - _ALWAYS_FROM_CONDA):
+            if finder.is_bound_elsewhere(name):
+                raise Refused(f"{name} has an index of its own, and conda's {name} would take its place.")
+        return entries, warnings
 
 
 def resolve_wheels(query: WheelQuery, host: Host, finder: Finder) -> list[Package]:

@@ -3,26 +3,30 @@
 from __future__ import annotations
 
 import html
-import os
 import shlex
 from collections.abc import Collection, Iterable, Sequence
-from contextlib import closing, suppress
+from contextlib import closing
 from dataclasses import replace
-from functools import cached_property
 from itertools import chain
 from pathlib import Path
 
 from gpuenv._errors import InputError
 from gpuenv._facts import Facts
-from gpuenv._files.origins import is_below, is_variant_index
+from gpuenv._files.origins import is_variant_index
 from gpuenv._gpu_stack import is_chosen_by_gpuenv
 from gpuenv._harvest.client import Client
-from gpuenv._harvest.index import Link, list_files, list_page, local_path
-from gpuenv._indexes import is_public, pip_indexes, pip_settings, redact, user_indexes, uv_has_index, uv_indexes
+from gpuenv._harvest.index import Link
+from gpuenv._indexes import (
+    default_index,
+    is_public,
+    redact,
+    uv_has_index,
+)
 from gpuenv._origins import Binding, Index, Origins
+from gpuenv._sources.indexes import Indexes
 from gpuenv._sources.namesakes import is_same_project, release_of, share_a_file
 from gpuenv._threads import each
-from gpuenv._urls import QUERY_VARIABLE, MissingSecret, anonymous, authenticated, file_name, filled_in_index, note_index
+from gpuenv._urls import QUERY_VARIABLE, MissingSecret, anonymous, authenticated, file_name
 from gpuenv._uv import index_variables
 
 _SEARCHED_AT_ONCE = 8
@@ -56,7 +60,7 @@ def _shown(index: Index) -> str:
 
 
 class Finder:
-    """The indexes of one run: the configured ones, and those that the request names."""
+    """Finds each package's files on the one index that it may come from."""
 
     def __init__(
         self,
@@ -66,122 +70,40 @@ class Finder:
         facts: Facts | None = None,
     ) -> None:
         """`root` is the lock's folder. Packages of the GPU stack, which `facts` knows, are gpuenv's to choose."""
-        self._origins, self._root, self.publishers, self._facts = origins or Origins(), root, publishers, facts
+        self._origins, self.publishers, self._facts = origins or Origins(), publishers, facts
+        self._indexes = Indexes(self._origins, root, publishers)
         self._bindings = {binding.name: binding for binding in self._origins.bindings}
-        self._pages: dict[tuple[Index, str], list[Link]] = {}
         self._bound_files: dict[Binding, list[Link]] = {}
         self._checked: set[str] = set()
         self._only_in_links: dict[str, list[Link]] = {}
 
-    # ---- The places that there are
-
-    @cached_property
-    def _settings(self) -> dict[str, str]:
-        return pip_settings()
-
-    @cached_property
-    def _configured(self) -> list[Index]:
-        return [Index(address) for address in user_indexes()]
-
-    @cached_property
-    def _configured_links(self) -> list[Index]:
-        places = [*self._settings.get("find-links", "").split(), *uv_indexes().links]
-        return [Index(note_index(os.path.expanduser(place)), is_flat=True) for place in dict.fromkeys(places)]
-
-    @cached_property
-    def _unsearched(self) -> list[Index]:
-        """Those that the user has configured, and that serve no package unless it names them."""
-        addresses = [*uv_indexes().explicit]
-        if uv_has_index():  # which outranks pip's settings
-            addresses += [address for address in pip_indexes()[1:] if not is_public(address)]
-        return [Index(note_index(address)) for address in addresses]
-
-    def _usable(self, index: Index) -> Index:
-        """Make an index of the request ready to be read: find its path, or give it its secrets."""
-        if index.is_path:
-            return replace(index, address=(self._root / index.address).resolve().as_uri())
-        known = [other.address for other in (*self._configured, *self._configured_links, *self._unsearched)]
-        return replace(index, address=authenticated(filled_in_index(index.address), known))
-
-    @cached_property
-    def _searched(self) -> list[Index]:
-        """Those that serve any package, the most preferred first."""
-        configured = self._configured or self._configured_links
-        if self._origins.ignores_configured:
-            configured = []
-        first, later = (map(self._usable, side) for side in (self._origins.first_indexes, self._origins.later_indexes))
-        return list(dict.fromkeys([*first, *configured, *later]))
-
-    @cached_property
-    def _sources(self) -> list[Index]:
-        """All that could hold a package, the most preferred first."""
-        others = [] if self._origins.ignores_configured else [*self._configured_links, *self._unsearched]
-        distinct: dict[str, Index] = {}
-        for index in (*self._searched, *others):
-            distinct.setdefault(anonymous(index.address).rstrip("/"), index)
-        sources = list(distinct.values())
-        return sources[:1] + [index for index in sources[1:] if not is_below(index.address, self.publishers)]
+    def _client(self) -> closing[Client]:
+        return closing(Client(self._indexes.settings))
 
     @property
     def addresses(self) -> list[str]:
         """The addresses whose logins a download may need."""
-        indexes = [*self._configured, *self._configured_links, *self._unsearched]
-        bound = [binding.index for binding in self._bindings.values() if binding.index]
-        for index in dict.fromkeys([*self._origins.first_indexes, *self._origins.later_indexes, *bound]):
-            with suppress(MissingSecret):  # it is reported if that index is read
-                indexes.append(self._usable(index))
-        return [*(index.address for index in indexes), *self.publishers]
+        return self._indexes.addresses(binding.index for binding in self._bindings.values() if binding.index)
 
     @property
     def has_choices(self) -> bool:
         """Whether any package could come from more than one place."""
-        return len(self._sources) > 1 or bool(self._bindings)
-
-    # ---- What they hold
-
-    def _page(self, client: Client, index: Index, name: str) -> list[Link]:
-        """List a project on an index, or all that a flat one holds."""
-        key = index, "" if index.is_flat else name
-        if key not in self._pages:
-            is_bucket = is_variant_index(index.address)
-            address, _, fragment = index.address.partition("#")
-            single = Link(file_name(address), address, fragment.removeprefix("sha256=") or None)
-            path = local_path(address)
-            if not index.is_flat:
-                links = list_files(client, address, name, forbidden_is_absent=is_bucket)
-            elif single.is_distribution:
-                links = [single]
-            else:
-                links = list_page(client, str(path.absolute()) if path else address, is_bucket)
-            self._pages[key] = [link for link in links if link.is_distribution]
-        return self._pages[key]
-
-    def _files(self, client: Client, index: Index, name: str) -> list[Link]:
-        links = self._page(client, index, name)
-        if not index.is_flat:
-            return links
-        return [link for link in links if (release := release_of(link)) and release[0] == name]
-
-    def _in_place_of(self, index: Index) -> Index:
-        """Return the index to read for a bound one. The user's main index stands for the default one."""
-        if not is_public(index.address) or any(is_public(other.address) for other in self._configured):
-            return self._usable(index)
-        if not self._configured:
-            return next(iter(self._configured_links), index)
-        return self._configured[-1 if uv_has_index() else 0]
+        return len(self._indexes.sources) > 1 or bool(self._bindings)
 
     def _files_of_bound(self, binding: Binding) -> list[Link]:
         """List a bound package on a configured mirror, or else on its own index."""
         if binding.index is None:
             return []
         if binding not in self._bound_files:
-            with closing(Client(self._settings)) as client:
+            with self._client() as client:
                 links = self._on_mirror(client, binding)
                 if not links:
-                    links = self._files(client, self._in_place_of(binding.index), binding.name)
+                    links = self._indexes.files(client, self._indexes.in_place_of(binding.index), binding.name)
                 if not links and not binding.index.is_flat and (binding.known_file or binding.index.is_path):
                     # uv.lock does not tell a folder or page of files from an index.
-                    links = self._files(client, self._usable(replace(binding.index, is_flat=True)), binding.name)
+                    links = self._indexes.files(
+                        client, self._indexes.usable(replace(binding.index, is_flat=True)), binding.name
+                    )
             self._bound_files[binding] = links
         return self._bound_files[binding]
 
@@ -189,8 +111,8 @@ class Finder:
         if binding.known_file is None:
             return []
         filename, _, sha256 = binding.known_file.partition("#sha256=")
-        for index in self._configured or self._configured_links:
-            links = self._files(client, index, binding.name)
+        for index in self._indexes.configured or self._indexes.configured_links:
+            links = self._indexes.files(client, index, binding.name)
             if share_a_file(client, links, [Link(filename, "", sha256)]):
                 return links
         return []
@@ -200,29 +122,50 @@ class Finder:
         if name in self._bindings:
             return self._files_of_bound(self._bindings[name])
         links = list(self._only_in_links.get(name, []))
-        with closing(Client(self._settings)) as client:
-            listings = (self._files(client, index, name) for index in self._searched if not index.is_flat)
+        with self._client() as client:
+            listings = (
+                self._indexes.files(client, index, name) for index in self._indexes.searched if not index.is_flat
+            )
             links += next(filter(None, listings), [])
-            for index in self._searched:
+            for index in self._indexes.searched:
                 if index.is_flat:
-                    links += self._files(client, index, name)
+                    links += self._indexes.files(client, index, name)
         return links
 
-    def _link_to(self, name: str, filename: str, sha256: str | None) -> str | None:
+    def _link_to(self, name: str, filename: str, sha256: str) -> str | None:
         """Find a locked file again, on any index that has it. Its address may carry a fresh signature."""
-        with closing(Client(self._settings)) as client:
+        with self._client() as client:
             bound = self._files_of_bound(self._bindings[name]) if name in self._bindings else []
-            for links in chain([bound], (self._files(client, index, name) for index in self._sources)):
+            for links in chain([bound], (self._indexes.files(client, index, name) for index in self._indexes.sources)):
                 for link in links:
                     # Where the index states no hash, whoever downloads the file checks it.
                     if link.filename == filename and link.sha256 in (None, sha256):
                         return link.url
         return None
 
-    # ---- Which one a package comes from
-
     def is_bound(self, name: str) -> bool:
         return name in self._bindings
+
+    def is_bound_elsewhere(self, name: str) -> bool:
+        """Tell whether a package is bound to a place that is neither the public index nor a mirror's copy."""
+        binding = self._bindings.get(name)
+        if binding is None or (binding.index and is_public(binding.index.address)):
+            return False
+        with self._client() as client:
+            return not self._on_mirror(client, binding)
+
+    def may_be_private(self, name: str) -> bool:
+        """Tell whether a package is bound, or is on a further index without being the main one's project."""
+        if self.is_bound(name):
+            return True
+        sources = self._indexes.sources
+        if len(sources) < 2:
+            return False
+        with self._client() as client:
+            listings = [self._indexes.files(client, index, name) for index in sources]
+            main = self._indexes.in_place_of(Index(default_index()))
+            public = self._indexes.files(client, main, name)
+            return any(links and links != public and not is_same_project(client, public, links) for links in listings)
 
     def bind(self, bindings: Iterable[Binding]) -> None:
         """Add bindings that a project's own tables make. The request's outrank them."""
@@ -245,35 +188,35 @@ class Finder:
 
     def _is_copy_of_pytorchs(self, client: Client, index: Index) -> bool:
         """Tell whether an index mirrors PyTorch's, which rebuilds some of torch's dependencies."""
-        return is_variant_index(index.address) and bool(self._files(client, index, "torch"))
+        return is_variant_index(index.address) and bool(self._indexes.files(client, index, "torch"))
 
     def _check(self, name: str) -> None:
         if name in self._bindings:
             self._check_bound(self._bindings[name])
             return
-        with closing(Client(self._settings)) as client:
+        with self._client() as client:
             # The first index is read only if another has the name, so most packages cost it no request.
-            holders = [index for index in self._sources[1:] if self._files(client, index, name)]
+            holders = [index for index in self._indexes.sources[1:] if self._indexes.files(client, index, name)]
             if not holders:
                 return
-            if self._files(client, self._sources[0], name):
-                holders.insert(0, self._sources[0])
-            taken = self._files(client, holders[0], name)
+            if self._indexes.files(client, self._indexes.sources[0], name):
+                holders.insert(0, self._indexes.sources[0])
+            taken = self._indexes.files(client, holders[0], name)
             for other in holders[1:]:
                 # Whoever puts an index before the public one has chosen.
-                if is_public(other.address) and holders[0] in self._searched:
+                if is_public(other.address) and holders[0] in self._indexes.searched:
                     continue
-                if is_same_project(client, taken, self._files(client, other, name)):
+                if is_same_project(client, taken, self._indexes.files(client, other, name)):
                     continue
                 if not any(self._is_copy_of_pytorchs(client, index) for index in (other, holders[0])):
                     raise self._namesakes(client, name, [holders[0], other])
-        if holders[0] in self._configured_links and holders[0] not in self._searched:
+        if holders[0] in self._indexes.configured_links and holders[0] not in self._indexes.searched:
             self._only_in_links[name] = taken
 
     def _namesakes(self, client: Client, name: str, indexes: Sequence[Index]) -> Namesakes:
         places, flags = [], []
         for index in indexes:
-            places.append(f"{_shown(index)} has {self._files(client, index, name)[-1].filename}")
+            places.append(f"{_shown(index)} has {self._indexes.files(client, index, name)[-1].filename}")
             flag = "--find-links" if index.is_flat else "--index"
             flags.append(shlex.join([flag, f"{name}={anonymous(index.address)}"]))
         message = f"Two different projects are called {name}: {', and '.join(places)}. They share no file."
@@ -285,15 +228,13 @@ class Finder:
         if not new or not self.has_choices:
             return False
         before = len(self._only_in_links)
-        with closing(Client(self._settings)) as client:
-            for index in self._sources:
+        with self._client() as client:
+            for index in self._indexes.sources:
                 if index.is_flat:  # read once, and not by each thread
-                    self._page(client, index, "")
+                    self._indexes.page(client, index, "")
         each(self._check, new, _SEARCHED_AT_ONCE)
         self._checked.update(new)
         return len(self._only_in_links) > before
-
-    # ---- Telling uv
 
     def _with_logins(self, links: Iterable[Link], addresses: Sequence[str]) -> list[Link]:
         return [replace(link, url=authenticated(link.url, addresses)) for link in links]
@@ -309,21 +250,21 @@ class Finder:
             if links:
                 _write_page(folder / "bound" / binding.name / "index.html", self._with_logins(links, addresses))
         loose = [link for links in self._only_in_links.values() for link in links]
-        with closing(Client(self._settings)) as client:
-            for index in self._searched:
+        with self._client() as client:
+            for index in self._indexes.searched:
                 if index.is_flat:
-                    loose += self._page(client, index, "")
+                    loose += self._indexes.page(client, index, "")
         loose = [link for link in loose if (release := release_of(link)) and release[0] not in self._bindings]
         options: list[str] = []
         if loose:
             _write_page(folder / "links.html", self._with_logins(loose, addresses))
             options.append(f"--find-links={(folder / 'links.html').as_uri()}")
-        indexes = [index.address for index in self._searched if not index.is_flat]
+        indexes = [index.address for index in self._indexes.searched if not index.is_flat]
         if (folder / "bound").is_dir():
             indexes.insert(0, (folder / "bound").as_uri())
         if not indexes:
             return [*options, "--no-index"], {}
-        if indexes == [index.address for index in self._configured]:
+        if indexes == [index.address for index in self._indexes.configured]:
             return options, dict(index_variables())
         if self._origins.ignores_configured and uv_has_index():
             options.append("--no-config")
@@ -331,14 +272,12 @@ class Finder:
         variables: dict[str, str | None] = {"UV_INDEX_URL": None, "UV_EXTRA_INDEX_URL": None}
         return options, variables | {"UV_INDEX": " ".join(indexes[:-1]) or None, "UV_DEFAULT_INDEX": indexes[-1]}
 
-    # ---- Downloading what was locked
-
     def download_address(self, name: str, url: str, sha256: str | None) -> str:
         """Make a locked address ready for a download. One whose secret is not at hand is looked up again."""
         try:
             return authenticated(url, self.addresses)
         except MissingSecret:
-            if link := self._link_to(name, file_name(url), sha256):
+            if sha256 and (link := self._link_to(name, file_name(url), sha256)):
                 return authenticated(link, self.addresses)
             if bare := self._without_query(url):
                 return bare
@@ -350,6 +289,6 @@ class Finder:
         if not query.startswith(f"${{{QUERY_VARIABLE}"):
             return None
         bare = authenticated(address, self.addresses)
-        with closing(Client(self._settings)) as client, client.get(bare, {}, method="HEAD") as response:
+        with self._client() as client, client.get(bare, {}, method="HEAD") as response:
             is_file = response.ok and "html" not in response.headers.get("Content-Type", "")
         return bare if is_file else None

@@ -28,7 +28,7 @@ from gpuenv._sources import fetch
 from gpuenv._sources.finder import Finder
 from gpuenv._sources.location import Location, parse_location
 from gpuenv._sources.project import Project
-from gpuenv._urls import anonymous, authenticated, file_name
+from gpuenv._urls import anonymous, file_name
 
 
 def located_requirement(text: str) -> Location | None:
@@ -120,7 +120,7 @@ class Shelf:
                 pinned = replace(location, revision=fetch.check_out(location, folder))
             else:
                 with closing(Client(pip_settings())) as client:
-                    url = authenticated(location.address, self.finder.addresses)
+                    url = self.finder.download_address(location.name or "", location.address, None)
                     sha256 = fetch.download(client, url, Path(scratch, "archive"))
                 if expected not in (None, sha256):
                     raise OutsideError(f"{label} does not have the hash that its index states.")
