@@ -21,6 +21,7 @@ from gpuenv._errors import InputError
 _ADDRESS = re.compile(r"https?://[^\s;'\"]+?(?=::|[\s;'\"]|$)")
 _PLACEHOLDER = re.compile(r"\$\{(\w+)\}")
 _ANY_PLACEHOLDER = re.compile(r"\$\{(\w+)\}|\$(\w+)")  # conda-lock leaves out the braces in a login and a token
+_PLACEHOLDER_LOGIN = re.compile(r"(\$\w+|\$\{\w+\})(:(\$\w+|\$\{\w+\}))?")
 _CONDA_TOKEN = re.compile(r"/t/([^/]+)")
 _SHORTEST_CONDA_TOKEN = 16  # unless it comes right after the server's name
 _SHORTEST_PATH_TOKEN = 8
@@ -117,9 +118,8 @@ def _public_netloc(netloc: str) -> str:
     """Drop a login, unless its secret part is a placeholder."""
     login, _, server = netloc.rpartition("@")
     user, _, password = login.partition(":")
-    if _ANY_PLACEHOLDER.fullmatch(password or user) or (
-        _ANY_PLACEHOLDER.fullmatch(user) and password == "x-oauth-basic"
-    ):
+    secret = user if password in ("", "x-oauth-basic") else password
+    if _PLACEHOLDER.fullmatch(secret) or _PLACEHOLDER_LOGIN.fullmatch(login):
         return netloc
     return server
 
@@ -208,8 +208,9 @@ def filled_in(url: str) -> str:
         return _value(found[1] or found[2], url)
 
     def in_login(found: re.Match[str]) -> str:
-        pattern = r"\$\{(\w+)\}|(?<![^:])\$(\w+)(?=[:@])"
-        return re.sub(pattern, lambda placeholder: quote(value(placeholder), safe="%:"), found[0])
+        # A real password may start with a dollar sign.
+        pattern = _ANY_PLACEHOLDER if _PLACEHOLDER_LOGIN.fullmatch(found[0].removesuffix("@")) else _PLACEHOLDER
+        return pattern.sub(lambda placeholder: quote(value(placeholder), safe="%:"), found[0])
 
     filled = re.sub(r"(?<=://)[^/]*@", in_login, url, count=1)
     filled = re.sub(r"(?<=/t/)\$(\w+)(?=/|$)", value, filled)

@@ -76,6 +76,8 @@ class _Handler(SimpleHTTPRequestHandler):
 
     def end_headers(self):
         self.send_header("Cache-Control", "no-store")
+        if self.path.startswith("/private/"):  # git sends its login only when it is asked
+            self.send_header("WWW-Authenticate", 'Basic realm="private"')
         super().end_headers()
 
     def log_message(self, *_):

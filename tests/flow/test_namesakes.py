@@ -189,6 +189,11 @@ def test_the_sources_of_the_project_in_this_folder_are_a_choice(venv_user, priva
     assert venv_user.locked("pip")["acme"]["version"] == "1.0"
 
 
+def test_uvs_own_find_links_cannot_displace_a_chosen_package(venv_user, registry, private):
+    (venv_user.project / "uv.toml").write_text(f'find-links = ["{registry.root}/simple"]\n')
+    assert venv_user(*LOCK, "--pip", "acme", "--index", f"acme={private}", status=2).codes == ["namesakes"]
+
+
 def test_a_strangers_build_code_never_runs(venv_user, registry, tmp_path):
     files = project("tool", "99.0", stated="nowhere")
     files["backend.py"] += f"open({str(tmp_path / 'ran')!r}, 'w')"

@@ -1,8 +1,10 @@
 """No secret reaches a file that is meant for git, and the lock still installs."""
 
+import subprocess
+
 import pytest
 
-from flow.registry import TOKEN
+from flow.registry import LOGIN, TOKEN
 from flow.source_projects import commit, project, write
 from flow.world import H100, TORCH, V100, contents
 
@@ -35,6 +37,20 @@ def test_a_placeholder_stays_and_is_filled_in_on_installing(venv_user, registry)
     assert "MY_TOKEN is not set" in venv_user(*CREATE, status=2).text
     venv_user.env["MY_TOKEN"] = TOKEN
     assert_installs_and_leaks_nothing(venv_user)
+
+
+def test_so_does_one_in_the_login_of_a_repository(git_user, registry):
+    commit(repository := registry.root / "repository", project("tool", "1.0"))
+    subprocess.run(["git", "-C", repository, "update-server-info"], check=True)
+    user, _, git_user.env["PASSWORD"] = LOGIN.partition(":")
+    address = registry.url.replace("://", f"://{user}:${{PASSWORD}}@")
+    git_user(*LOCK, "--pip", f"git+{address}/private/repository/.git")
+    git_user(*CREATE)
+    git_user("download", "carried")
+    assert git_user.locked("pip")["tool"]["url"].startswith(f"git+{address}")
+    assert [
+        path for path, data in contents(git_user.project).items() if git_user.env["PASSWORD"].encode() in data
+    ] == []
 
 
 def test_a_literal_query_becomes_a_variable(venv_user, registry):

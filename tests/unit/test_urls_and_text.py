@@ -19,6 +19,7 @@ HOST, TOKEN = "repo.example.org", "ab-0123456789abcdef"
         (f"https://{HOST}/t/torch/torch-2.7.1-py3-none-any.whl", None),
         (f"https://${{USER}}:${{TOKEN}}@{HOST}/x.whl?id=7&token=${{TOKEN}}", None),
         (f"https://{HOST}/x.whl?raw=true", None),
+        (f"https://me:$ecret@{HOST}/x.whl", f"https://{HOST}/x.whl"),
         (
             f"https://{HOST}/my_tool-1.whl?sig=0#sha256=0",
             f"https://{HOST}/my_tool-1.whl?${{GPUENV_QUERY_MY_TOOL}}#sha256=0",

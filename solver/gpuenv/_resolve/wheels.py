@@ -225,6 +225,10 @@ def _checked_compile(
         names = {entry["name"] for entry in entries} - placed
         if finder.check(names):
             continue
+        for entry in entries:
+            if entry["name"] in names - set(query.supplied):
+                files = [file_name(file["url"]) for file in _files(entry)]
+                finder.check_taken(entry["name"], [file for file in files if not file.endswith(_STAND_IN)])
         for name in sorted(names & set(query.supplied) - _ALWAYS_FROM_CONDA):
             if finder.is_bound_elsewhere(name):
                 raise Refused(f"{name} has an index of its own, and conda's {name} would take its place.")

@@ -186,6 +186,15 @@ class Finder:
             message = f"{binding.name} comes from {_shown(binding.index)} alone, which does not have it."
             raise Namesakes(message, f"Check that address, or choose another with --index {binding.name}=URL.")
 
+    def check_taken(self, name: str, filenames: Collection[str]) -> None:
+        """Stop if uv has taken a bound package from the find-links in its own settings, which it adds to any index."""
+        binding = self._bindings.get(name)
+        if binding is None or binding.index is None or not filenames:
+            return
+        if not any(link.filename in filenames for link in self._files_of_bound(binding)):
+            message = f"{name} comes from {_shown(binding.index)} alone, and uv's find-links has {min(filenames)}."
+            raise Namesakes(message, "Take that file out of uv's find-links, or ask for a version that it lacks.")
+
     def _is_copy_of_pytorchs(self, client: Client, index: Index) -> bool:
         """Tell whether an index mirrors PyTorch's, which rebuilds some of torch's dependencies."""
         return is_variant_index(index.address) and bool(self._indexes.files(client, index, "torch"))
