@@ -45,8 +45,11 @@ def test_comments_outlast_relocking_above_their_packages(venv_user):
         for package in ("msgpack", "torch"):
             text = text.replace(anchor.format(package), f"# why {package}\n{anchor.format(package)}")
         (venv_user.project / name).write_text(f"# Ask Zoë first.\n{text}# the end\n", encoding="utf-16")
+    path = venv_user.project / "environment.yml"
+    path.write_text(path.read_text("utf-16").replace("name: torch", "name: torch  # don't rename"))
     venv_user("add", "aiohttp")
     venv_user("remove", "msgpack")
+    assert "# don't rename\nname: torch\n" in path.read_text()
     for name, line in (("environment.yml", "  - torch @"), ("conda-lock.yml", "- name: torch")):
         text = (venv_user.project / name).read_text()
         assert f"# why torch\n{line}" in text

@@ -85,7 +85,7 @@ def _from_request(arguments: Namespace, hosts: Sequence[Host], here: Host, sessi
     if root.is_relative_to(prefix):
         raise InputError("The lock's folder is inside the environment.", "Choose another with --output-dir.")
     locking.order.check_files(locking.hosts, force=arguments.force)
-    order, report, locks = make_locks(locking, conda, session)
+    order, report, locks = make_locks(locking, conda, session, prefix if old else None)
     report = replace(report, findings=[*report.findings, *notes])
     if not locks:
         return report

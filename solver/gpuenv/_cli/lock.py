@@ -5,6 +5,7 @@ from __future__ import annotations
 from argparse import Namespace
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
+from pathlib import Path
 
 from gpuenv._cli.consent import confirm
 from gpuenv._cli.difference import with_difference
@@ -64,13 +65,15 @@ def prepare(arguments: Namespace, hosts: Sequence[Host], conda: Conda | None, se
     return Locking(order, kept, existing, keeps_pins=True, notes=notes)
 
 
-def make_locks(locking: Locking, conda: Conda | None, session: Session) -> tuple[Order, Report, list[Lock]]:
+def make_locks(
+    locking: Locking, conda: Conda | None, session: Session, prefix: Path | None = None
+) -> tuple[Order, Report, list[Lock]]:
     """Lock an order. A file's old pins give way where the resolvers refuse them; the order that is returned says so."""
     order, hosts = locking.order, locking.hosts
     held = held_pins(locking.existing, hosts, order.request, (), session.database) if locking.keeps_pins else {}
     while True:
         try:
-            report, locks = Locker(conda, order.files.folder, session, held).lock(order.request, hosts)
+            report, locks = Locker(conda, order.files.folder, session, held, prefix).lock(order.request, hosts)
             break
         except Refused as refusal:
             if (changed := order.after(refusal)) is None:

@@ -74,7 +74,7 @@ def relock(
 ) -> tuple[Report, list[Lock]]:
     """Lock a changed request around the project's pins. There are no locks if it has no solution."""
     held = held_pins(project.locks, hosts, request, moving, session.database)
-    return Locker(project.conda, project.files.folder, session, held).lock(request, hosts)
+    return Locker(project.conda, project.files.folder, session, held, project.prefix).lock(request, hosts)
 
 
 def check_files(project: Project, arguments: Namespace, locks: Sequence[Lock] = ()) -> None:

@@ -41,6 +41,7 @@ def _answer(question: dict[str, Any]) -> dict[str, Any]:
             "ssl_verify": context.ssl_verify,
             "client_ssl_cert": None if context.client_ssl_cert_key else context.client_ssl_cert,
             "proxy_servers": dict(context.proxy_servers),
+            "pinned_packages": list(context.pinned_packages),
             "channel_priority": str(context.channel_priority),
         }
     if question["ask"] == "addresses":
@@ -72,6 +73,8 @@ def _reply(question: dict[str, Any]) -> dict[str, Any]:
         return {"invalid": str(error)}
     except (CondaError, OSError) as error:
         return {"failed": str(error)}
+    except Exception as error:  # such as a decompressor's, for an index that is a web page
+        return {"failed": f"{type(error).__name__}: {error}", "unexpected": True}
 
 
 def main() -> None:

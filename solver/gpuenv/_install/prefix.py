@@ -23,7 +23,7 @@ from gpuenv._process import capture
 LAYOUT = {
     *("bin", "conda-meta", "etc", "include", "lib", "lib64", "man", "share", "Include", "Lib", "Scripts"),
     *("pyvenv.cfg", "pip.conf", "pip.ini", "CACHEDIR.TAG", ".gitignore", ".lock", ".messages.txt"),
-    *(".nonadmin", ".DS_Store"),
+    *(".nonadmin", ".DS_Store", ".condarc"),
 }
 
 # What gpuenv's transactions put there.

@@ -9,6 +9,8 @@ _OWN_COMMENT = re.compile(
 )
 # A package, a channel or a key at the top of the file.
 _SUBJECT = re.compile(r"""\s*- (?:name: )?['"]?((?:-e )?[^\s='"]+)|(\w+):""")
+_QUOTED_VALUE = re.compile(r"""\s*(?:- )?(?:\w+: )?(?:'(?:[^']|'')*'|"(?:[^"\\]|\\.)*")""")
+_COMMENT = re.compile(r"(?:^|\s)#")
 
 
 def _subject(line: str) -> str | None:
@@ -18,17 +20,30 @@ def _subject(line: str) -> str | None:
     return found[1] or f"{found[2]}:"
 
 
-def _is_users_comment(line: str) -> bool:
-    return line.lstrip().startswith("#") and not _OWN_COMMENT.match(line)
+def split_comment(line: str) -> tuple[str, str]:
+    """Split a line of YAML into its content and its comment, either of which may be empty."""
+    quoted = _QUOTED_VALUE.match(line)
+    comment = _COMMENT.search(line, quoted.end() if quoted else 0)
+    if comment is None:
+        return line, ""
+    return line[: comment.start()], line[comment.start() :].strip()
+
+
+def _users_comment(line: str) -> str | None:
+    """Return the user's comment on a line, as a line of its own with the same indent."""
+    comment = split_comment(line)[1]
+    if not comment or _OWN_COMMENT.match(comment):
+        return None
+    return line[: len(line) - len(line.lstrip())] + comment
 
 
 def has_comments(text: str) -> bool:
-    """Tell whether the user has added a comment line."""
-    return any(_is_users_comment(line) for line in text.split("\n"))
+    """Tell whether the user has added a comment."""
+    return any(_users_comment(line) for line in text.split("\n"))
 
 
 def with_comments(new: str, old: str) -> str:
-    """Return `new` with the user's comment lines of `old`, each above what it stood above.
+    """Return `new` with the user's comments of `old`, each above what it stood above or beside.
 
     A comment whose package is gone stands above the next one that is still there.
     """
@@ -37,9 +52,9 @@ def with_comments(new: str, old: str) -> str:
     above: dict[str | None, list[str]] = {}
     waiting: list[str] = []
     for line in old.split("\n"):
-        if _is_users_comment(line):
-            waiting.append(line)
-        elif waiting and _subject(line) in subjects:
+        if comment := _users_comment(line):
+            waiting.append(comment)
+        if waiting and _subject(line) in subjects:
             above.setdefault(_subject(line), []).extend(waiting)
             waiting = []
     merged = []

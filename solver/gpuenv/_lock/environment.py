@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import re
 
+from gpuenv._lock.comments import split_comment
 from gpuenv._lock.model import Lock, Package
 from gpuenv._yaml import dump_yaml
 
@@ -14,8 +15,8 @@ _STAMP = re.compile(r"^# gpuenv format 1, checksum ([0-9a-f]{16})\s*$", re.MULTI
 
 def checksum(text: str) -> str:
     """Of the content alone: comments, blank lines and line endings may change without making the file the user's."""
-    lines = (line.strip() for line in text.splitlines())
-    return hashlib.sha256("\n".join(line for line in lines if line and line[0] != "#").encode()).hexdigest()[:16]
+    lines = (split_comment(line)[0].strip() for line in text.splitlines())
+    return hashlib.sha256("\n".join(line for line in lines if line).encode()).hexdigest()[:16]
 
 
 def is_untouched(text: str) -> bool:
@@ -25,7 +26,7 @@ def is_untouched(text: str) -> bool:
 
 
 def name_in(text: str) -> str | None:
-    found = re.search(r"""(?m)^name: *['"]?([\w.+@-]+)['"]? *$""", text)
+    found = re.search(r"""(?m)^name: *['"]?([\w.+@-]+)['"]?(?: *| +#.*)$""", text)
     return found[1] if found else None
 
 
