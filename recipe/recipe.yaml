@@ -31,11 +31,13 @@ requirements:
     - conda-package-streaming >=0.9
     - filelock >=3.12
     - lz4 >=4.3
+    - msgspec >=0.19
     - nvidia-ml-py >=12.535
     - packaging >=24.2
     - pefile >=2023.2.7
     - pip >=23.2
     - platformdirs >=3.10
+    - py-rattler >=0.26
     - pyproject_hooks >=1
     - pyyaml >=6
     - requests >=2.31
@@ -47,8 +49,8 @@ requirements:
 tests:
   - python:
       imports:
-        - gpuenv._cli.create
-        - gpuenv._cli.matrix_update
+        - gpuenv._cli.commands.create
+        - gpuenv._cli.commands.matrix_update
       # pip cannot see conda's uv, which is a program and not a Python distribution.
       pip_check: false
   - script:

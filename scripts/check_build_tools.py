@@ -15,9 +15,9 @@ import tempfile
 import time
 from pathlib import Path
 
-from gpuenv._binaries.library import read_library
-from gpuenv._install.prefix import activated
-from gpuenv._model import Capability, Target
+from gpuenv._base.prefix import activated
+from gpuenv._catalog.binaries.library import read_library
+from gpuenv._core.model import Capability, CodeTarget
 
 SOURCES = Path(__file__).parent / "build_tools"
 SETUP = """
@@ -56,7 +56,7 @@ def check(spec: str, arguments: argparse.Namespace, work: Path) -> bool:
     (project / "setup.py").write_text(SETUP, encoding="utf-8")
     start = {"PATH": bare_path(work / "bin"), "HOME": os.environ["HOME"]}
     env = {name: value for name, value in activated(prefix, start).items() if value is not None}
-    target, passed = Target(Capability.parse(arguments.gpu)), True
+    target, passed = CodeTarget(Capability.parse(arguments.gpu)), True
     for title, (command, pattern) in BUILDS.items():
         began = time.monotonic()
         done = subprocess.run(command, shell=True, cwd=project, env=env, capture_output=True, text=True, check=False)

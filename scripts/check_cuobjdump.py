@@ -17,15 +17,15 @@ from pathlib import Path
 import pefile
 from elftools.elf.elffile import ELFFile
 
-from gpuenv._binaries.fatbin import fat_binaries
-from gpuenv._binaries.library import read_library
-from gpuenv._harvest.archives import WheelArchive
-from gpuenv._harvest.client import Client
-from gpuenv._harvest.members import matching
-from gpuenv._harvest.recipes import load_recipes
-from gpuenv._harvest.releases import find_offers
-from gpuenv._harvest.remote import open_remote
-from gpuenv._indexes import default_index, pip_settings
+from gpuenv._base.http import HttpClient
+from gpuenv._base.index_config import default_index, pip_settings
+from gpuenv._base.remote_file import open_remote
+from gpuenv._catalog.binaries.archives import WheelArchive
+from gpuenv._catalog.binaries.fatbin import fat_binaries
+from gpuenv._catalog.binaries.library import read_library
+from gpuenv._catalog.binaries.scan import matching
+from gpuenv._catalog.harvest.recipes import load_recipes
+from gpuenv._catalog.harvest.releases import find_offers
 
 MAGIC = (0xBA55ED50).to_bytes(4, "little")
 SAMPLES = """
@@ -60,7 +60,7 @@ tensorflow 2.16.2 linux-64 libtensorflow_cc.so.2
 
 def fetch_samples(folder: Path) -> Iterator[Path]:
     recipes = load_recipes()
-    with closing(Client(pip_settings())) as client:
+    with closing(HttpClient(pip_settings())) as client:
         for name, version, platform, member in map(str.split, SAMPLES.strip().splitlines()):
             path = folder / f"{name}-{version}-{platform}"
             if not path.exists():

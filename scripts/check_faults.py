@@ -33,7 +33,7 @@ def new_user(root: Path, registry: Any, tool: str) -> Any:
         programs = Path(os.environ["GPUENV_TEST_CONDA"], "bin")
         tools = [programs / ("uv" if tool == "conda" else tool)]
         command = [str(programs / "python"), "-m", "conda", "gpuenv"] if tool == "conda" else command
-    return import_module("flow.world").User(root, registry, command, tools)
+    return import_module("rig.world").User(root, registry, command, tools)
 
 
 def resize(disk: Path, room: int | None) -> None:
@@ -79,10 +79,10 @@ def sweep(tool: str, command: str, fault: str) -> int:
         if fault == "tmpfs":
             subprocess.run(["mount", "-t", "tmpfs", "-o", f"size={PLENTY}", "tmpfs", disk], check=True)
             stack.callback(lambda: subprocess.run(["umount", "--lazy", disk], check=True))
-        registry = import_module("flow.registry").Registry(scratch / "served")
+        registry = import_module("rig.registry").Registry(scratch / "served")
         stack.callback(registry.close)
-        import_module("flow.world").populate(registry, disk / "matrices")
-        scene = import_module("faults.stages").Scene(new_user(disk, registry, tool), command)
+        import_module("rig.world").populate(registry, disk / "matrices")
+        scene = import_module("rig.stages").Scene(new_user(disk, registry, tool), command)
         ends: Counter[str] = Counter()
         for stage, trial in trials(scene, fault, disk):
             try:
@@ -95,7 +95,7 @@ def sweep(tool: str, command: str, fault: str) -> int:
 
 
 def main() -> int:
-    commands = import_module("faults.stages").COMMANDS
+    commands = import_module("rig.stages").COMMANDS
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--tool", choices=("venv", "micromamba", "mamba", "conda"), default="venv")
     parser.add_argument("--command", choices=commands, action="append")

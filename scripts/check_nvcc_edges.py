@@ -12,10 +12,10 @@ import sys
 import tempfile
 from pathlib import Path
 
-from gpuenv._database import Database
-from gpuenv._toolchain.data import Toolchains
-from gpuenv._toolchain.probe import parse_banner
-from gpuenv._toolchain.ranges import newest_major
+from gpuenv._catalog.database import Database
+from gpuenv._catalog.toolchain.load import Toolchains
+from gpuenv._catalog.toolchain.ranges import newest_major
+from gpuenv._host.build_tools import parse_banner
 
 KERNEL = """
 #include <vector>

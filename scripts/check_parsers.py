@@ -26,7 +26,7 @@ def too_slow(*_: object) -> None:
 
 
 def main(cases: int, names: list[str]) -> int:
-    fuzzing, failures = import_module("faults.fuzzing"), Counter[str]()
+    fuzzing, failures = import_module("rig.fuzzing"), Counter[str]()
     signal.signal(signal.SIGVTALRM, too_slow)
     for name in names or fuzzing.READERS:
         read, inputs = 0, [(seed, 0) for seed in range(cases)] + [(seed, 60_000) for seed in range(cases // 10)]

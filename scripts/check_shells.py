@@ -16,9 +16,9 @@ import sys
 import tempfile
 from pathlib import Path
 
-from gpuenv._install.activation import Variable, constraints_file, set_variables
-from gpuenv._install.shells import Csh, Fish, PowerShell
-from gpuenv._uv import uv_command
+from gpuenv._base.uv import uv_command
+from gpuenv._environment.activation.shells import Csh, Fish, PowerShell
+from gpuenv._environment.activation.variables import Variable, constraints_file, set_variables
 
 ODD = 'it\'s "$HOME" `é` %x% \\ ! * [a] \u2019'
 START = {"CC": "my  cc!*", "CXX": "-", "FLAGS": "-g *", "UV_CONSTRAINT": "mine.txt", "PIP_CONFIG_FILE": os.devnull}

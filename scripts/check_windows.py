@@ -56,7 +56,7 @@ class World:
         self.project = self.root / "Zoé Søren & 张 (GPU)"
         self.project.mkdir(parents=True)
         sys.path.insert(0, str(ROOT / "tests"))
-        self._publish(import_module("flow.registry"), import_module("flow.world"))
+        self._publish(import_module("rig.registry"), import_module("rig.world"))
         url = self.registry.url
         (self.root / "condarc").write_text(
             f"channels: [conda-forge]\nchannel_alias: {url}\nnumber_channel_notices: 0\n"
@@ -172,7 +172,7 @@ def _install(world: World, name: str, on: str, off: str, *flags: str) -> None:
     made = world.gpuenv("create", "--file", world.lock(f"{name} lock", *TORCH, *flags), "-p", name, "--yes")
     assert (made["verdict"], made["gpu_tested"], made["prefix"]) == ("works", True, prefix), made
     values = [("CC", f"{prefix}\\cl.exe", None), ("FLAGS", "/a=100%", " "), ("PATH", f"{prefix}\\tools", ";")]
-    code = f"from pathlib import Path; from gpuenv._install.activation import *; p = Path({prefix!a}); "
+    code = f"from pathlib import Path; from gpuenv._environment.activation.variables import *; p = Path({prefix!a}); "
     code += f"constraints_file(p).touch(); set_variables(p, 'check', [Variable(*v) for v in {values!a}])"
     world.python("-c", code)
     verify = f'"{dos(world.machine.python)}" -m gpuenv verify --json > verified.json'

@@ -72,6 +72,7 @@ def main(arguments: Sequence[str]) -> int:
     if action == "lint":
         run(PYTHON, "-m", "ruff", "check")
         run(PYTHON, "-m", "ruff", "format", "--check")
+        run(PYTHON.with_name("lint-imports"), "--no-cache")
         run(PYTHON, "-m", "mypy")
         return 0
     if "GPUENV_TEST_CONDA" not in os.environ and (base := prepare_conda()):

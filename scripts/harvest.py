@@ -7,15 +7,15 @@ import sys
 from functools import partial
 from pathlib import Path
 
-from gpuenv._database.measured import Record, load_records
-from gpuenv._database.rows import specifier
-from gpuenv._errors import GpuenvError, OutsideError
-from gpuenv._harvest.local import measure_file
-from gpuenv._harvest.recipes import load_recipes
-from gpuenv._harvest.run import WHEEL_SOURCES, harvest
-from gpuenv._harvest.store import add_records
-from gpuenv._indexes import default_index
-from gpuenv._model import PLATFORMS
+from gpuenv._base.errors import GpuenvError, OutsideError
+from gpuenv._base.index_config import default_index
+from gpuenv._catalog.database.measured import Record, load_records
+from gpuenv._catalog.database.schema import specifier
+from gpuenv._catalog.harvest.local import measure_file
+from gpuenv._catalog.harvest.recipes import load_recipes
+from gpuenv._catalog.harvest.run import WHEEL_SOURCES, harvest
+from gpuenv._catalog.harvest.store import add_records
+from gpuenv._core.model import PLATFORMS
 
 
 def parse_arguments() -> argparse.Namespace:

@@ -15,13 +15,13 @@ from typing import IO, cast
 from packaging.utils import parse_wheel_filename
 from packaging.version import Version
 
-from gpuenv._errors import GpuenvError
-from gpuenv._harvest.client import Client
-from gpuenv._harvest.index import Link, list_files
-from gpuenv._harvest.remote import open_remote
-from gpuenv._indexes import default_index, pip_settings
-from gpuenv._text import decode
-from gpuenv._toolchain.hostconfig import accepted_compilers
+from gpuenv._base.errors import GpuenvError
+from gpuenv._base.http import HttpClient
+from gpuenv._base.index_config import default_index, pip_settings
+from gpuenv._base.remote_file import open_remote
+from gpuenv._base.simple_index import Link, list_files
+from gpuenv._base.text import decode
+from gpuenv._host.nvidia.host_config import accepted_compilers
 
 DISTRIBUTIONS = ("nvidia-cuda-nvcc-cu11", "nvidia-cuda-nvcc-cu12", "nvidia-cuda-crt")
 # Each system's own wheel speaks for the compilers of that system.
@@ -29,7 +29,7 @@ SYSTEMS = {"linux": ("x86_64.whl", ("gcc", "clang")), "win": ("win_amd64.whl", (
 OUTPUT = Path(__file__).parents[1] / "matrices" / "toolchains" / "nvcc-measured.toml"
 
 
-def read_header(client: Client, link: Link) -> tuple[str, str]:
+def read_header(client: HttpClient, link: Link) -> tuple[str, str]:
     """The header and the wheel's hash."""
     file, digest = open_remote(client, link.url, link.sha256, lambda count: None)
     with file, zipfile.ZipFile(cast(IO[bytes], file)) as wheel:
@@ -38,7 +38,7 @@ def read_header(client: Client, link: Link) -> tuple[str, str]:
 
 
 def main() -> int:
-    client, index = Client(pip_settings()), default_index()
+    client, index = HttpClient(pip_settings()), default_index()
     wheels: dict[Version, dict[str, Link]] = defaultdict(dict)
     for link in (link for name in DISTRIBUTIONS for link in list_files(client, index, name)):
         for system, (ending, _) in SYSTEMS.items():

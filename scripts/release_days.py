@@ -12,15 +12,15 @@ from pathlib import Path
 
 from packaging.version import Version
 
-from gpuenv._database import Database
-from gpuenv._harvest.client import Client
-from gpuenv._harvest.index import list_files
-from gpuenv._indexes import pip_settings, user_indexes
+from gpuenv._base.http import HttpClient
+from gpuenv._base.index_config import pip_settings, user_indexes
+from gpuenv._base.simple_index import list_files
+from gpuenv._catalog.database import Database
 
 
 def main() -> None:
     database, index, found = Database(), user_indexes()[0], {}
-    with closing(Client(pip_settings())) as client:
+    with closing(HttpClient(pip_settings())) as client:
         for framework in map(database.framework, database.names):
             known = {Version(build.version) for build in framework.builds}
             days: dict[Version, str] = {}

@@ -6,7 +6,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from gpuenv._process import capture, show
+from gpuenv._base.process import capture, show
 
 for encoding in ("utf-8", "cp1252"):
     command = [sys.executable, "-c", f"import sys; sys.stdout.buffer.write('Zo\\xe9\\r\\n'.encode({encoding!r}))"]

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from gpuenv._uv import uv_command
+from gpuenv._base.uv import uv_command
 
 ROOT = Path(__file__).resolve().parent.parent
 PYTHON = "3.13"
@@ -86,7 +86,7 @@ class Machine:
 
     def driver(self, *names: str) -> None:
         """Leave just these of nvml and nvcuda, which report one T4."""
-        source = (ROOT / "tests" / "host" / "standin_driver.c").read_text()
+        source = (ROOT / "tests" / "rig" / "standin_driver.c").read_text()
         for name, flags in (("nvml", ["-DNVML"]), ("nvcuda", [])):
             (self.system32 / f"{name}.dll").unlink(missing_ok=True)
             if name in names:

@@ -9,6 +9,17 @@ from pathlib import Path
 import pytest
 
 from gpuenv._cli import main
+from rig.fixtures import (  # noqa: F401
+    conda_base,
+    conda_python,
+    git_user,
+    make_user,
+    mamba_user,
+    registry,
+    solver_user,
+    t4_driver,
+    venv_user,
+)
 
 ROOT = Path(__file__).parent.parent
 

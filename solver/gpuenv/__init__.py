@@ -10,7 +10,7 @@ __all__ = ["Build", "Finding", "Gpu", "GpuenvError", "Host", "Result", "__versio
 
 if TYPE_CHECKING:
     from gpuenv._api import Build, Finding, Gpu, Host, Result, check, detect, plan
-    from gpuenv._errors import GpuenvError
+    from gpuenv._base.errors import GpuenvError
 else:
     # conda imports this package on every command, so nothing is loaded until it is used.
     def __getattr__(name: str) -> object:
@@ -18,7 +18,7 @@ else:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         from importlib import import_module
 
-        return getattr(import_module("gpuenv._errors" if name == "GpuenvError" else "gpuenv._api"), name)
+        return getattr(import_module("gpuenv._base.errors" if name == "GpuenvError" else "gpuenv._api"), name)
 
     def __dir__() -> list[str]:
         return sorted({*globals(), *__all__})

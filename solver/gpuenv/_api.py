@@ -7,15 +7,17 @@ from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass
 from typing import Literal
 
-from gpuenv import _check, _model, _plan
-from gpuenv._check.wanted import judged_names
-from gpuenv._database import Database
-from gpuenv._errors import InputError
-from gpuenv._files import open_document
+from gpuenv._base.errors import InputError
+from gpuenv._catalog.database import Database
+from gpuenv._core import model as _model
+from gpuenv._core import plan as _plan
+from gpuenv._core.request import parse_request
+from gpuenv._core.rules import Stack
+from gpuenv._formats.readers import open_document
+from gpuenv._formats.readers.requested import judged_names
 from gpuenv._host import host_from_json, resolve_host
-from gpuenv._notes import explained
-from gpuenv._request import parse_request
-from gpuenv._rules import Stack
+from gpuenv._operations import check as _check
+from gpuenv._operations.source_hints import explained
 
 
 @dataclass(frozen=True, kw_only=True)

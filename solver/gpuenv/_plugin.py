@@ -16,7 +16,7 @@ def _run(arguments: Sequence[str]) -> int:
 
 
 def _check(prefix: str, verbose: bool) -> None:
-    from gpuenv._cli.doctor import health_check
+    from gpuenv._cli.commands.doctor import health_check
 
     health_check(prefix, verbose)
 

@@ -1,7 +1,7 @@
 import pytest
 
 from gpuenv._cli.report import Session
-from host.host_rig import DATABASE, Rig
+from rig.host_rig import DATABASE, Rig
 
 
 @pytest.fixture

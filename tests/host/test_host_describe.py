@@ -4,10 +4,10 @@ import re
 
 import pytest
 
-from gpuenv._errors import InputError
+from gpuenv._base.errors import InputError
+from gpuenv._core.model import Capability, Finding, Gpu, Host
 from gpuenv._host import describe, host_from_json, host_to_json, resolve_host
-from gpuenv._model import Capability, Finding, Gpu, Host
-from host.host_rig import DATABASE
+from rig.host_rig import DATABASE
 
 NODE = {
     "schema": 1,

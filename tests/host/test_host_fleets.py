@@ -4,11 +4,11 @@ from itertools import chain, zip_longest
 import pytest
 
 import gpuenv
+from gpuenv._base.errors import InputError
 from gpuenv._cli import main
-from gpuenv._errors import InputError
-from gpuenv._fleet import combine
+from gpuenv._core.fleet import combine
 from gpuenv._host import host_from_json, host_to_json, resolve_host, resolve_hosts
-from host.host_rig import DATABASE
+from rig.host_rig import DATABASE
 
 TORCH = ("--framework", "torch<2.17", "--source", "pypi")
 
@@ -158,12 +158,6 @@ def test_kubernetes_nodes(file):
 def test_other_kubernetes_lists(file, items, words):
     with pytest.raises(InputError, match=words):
         read(file({"kind": "List", "items": items}))
-
-
-def test_of_a_repeated_platform_the_last_counts_and_a_note_says_so(cli):
-    status, data = cli("plan", *TORCH, "--gpu", "4090", "--driver", "580", "--platform=win-64", "--platform=linux-64")
-    assert (status, data["host"]["platform"], "platforms" in data) == (0, "linux-64", False)
-    assert data["findings"][-1]["fix"].endswith("--platform win-64,linux-64")
 
 
 def test_several_platforms_get_a_plan_each(cli):

@@ -6,10 +6,10 @@ import shlex
 import pytest
 
 from gpuenv._cli import main
+from gpuenv._core.model import Host
 from gpuenv._host import describe
-from gpuenv._host.diagnose import visibility_note
-from gpuenv._model import Host
-from host.host_rig import A100, T4
+from gpuenv._host.nvidia.driver_findings import visibility_note
+from rig.host_rig import A100, T4
 
 
 @pytest.fixture

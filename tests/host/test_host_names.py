@@ -2,10 +2,10 @@ from collections import defaultdict
 
 import pytest
 
-from gpuenv._database.gpus import load_gpus
-from gpuenv._errors import DatabaseError, InputError
-from gpuenv._host.names import find, parse_gpus
-from host.host_rig import DATABASE
+from gpuenv._base.errors import DatabaseError, InputError
+from gpuenv._catalog.database.gpus import load_gpus
+from gpuenv._host.nvidia.gpu_names import find, parse_gpus
+from rig.host_rig import DATABASE
 
 TYPED = {
     "3.5": ["Tesla K40c", "GTX Titan Black", "titan z"],

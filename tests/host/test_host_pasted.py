@@ -3,10 +3,10 @@ import time
 
 import pytest
 
-from gpuenv._errors import InputError
+from gpuenv._base.errors import InputError
 from gpuenv._host import describe, resolve_host, resolve_hosts
-from host.host_rig import DATABASE
 from host.pastes import JETSON_TABLE, OLD_TABLE, QUERY, XML, collect_env, table
+from rig.host_rig import DATABASE
 
 TWO = table("Tesla V100-SXM2-16GB", "NVIDIA RTX A4000")
 
@@ -233,6 +233,6 @@ def test_odd_text_takes_linear_time(tmp_path, piece):
 
 
 def test_a_file_over_the_limit_is_refused(read, monkeypatch):
-    monkeypatch.setattr("gpuenv._limits.CLUSTER", len(TWO) - 1)
+    monkeypatch.setattr("gpuenv._base.limits.CLUSTER", len(TWO) - 1)
     with pytest.raises(InputError, match="is larger than"):
         read(TWO)

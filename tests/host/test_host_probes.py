@@ -3,11 +3,11 @@ import time
 
 import pytest
 
-from gpuenv._errors import InputError
+from gpuenv._base.errors import InputError
+from gpuenv._core.model import Capability, Gpu
 from gpuenv._host import host_from_json, host_to_json, probe
-from gpuenv._host.driver import parse_smi
-from gpuenv._model import Capability, Gpu
-from host.host_rig import A100, DATABASE, T4
+from gpuenv._host.nvidia.driver import parse_smi
+from rig.host_rig import A100, DATABASE, T4
 
 A100_GPU = Gpu("NVIDIA A100-SXM4-80GB", Capability(8, 0), 81920)
 T4_GPU = Gpu("Tesla T4", Capability(7, 5), 15360)

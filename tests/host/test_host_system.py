@@ -3,8 +3,8 @@ import platform
 import pytest
 
 from gpuenv._host.machine import local_platform
+from gpuenv._host.nvidia.system_toolkit import system_cuda, system_cudnn
 from gpuenv._host.system import cpu_features
-from gpuenv._host.toolkit import system_cuda, system_cudnn
 
 CUDNN_HEADER = "#define CUDNN_MAJOR 8\n#define CUDNN_MINOR      9\n#define CUDNN_PATCHLEVEL 7\n"
 

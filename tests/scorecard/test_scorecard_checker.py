@@ -10,7 +10,7 @@ from scorecard.model import Artifact, Host
 from scorecard.report import Outcome, tables
 
 import scorecard
-from gpu_binaries import conda_package, elf, fat_binary, wheel
+from rig.gpu_binaries import conda_package, elf, fat_binary, wheel
 
 CUDNN = "nvidia/cudnn/lib/libcudnn"
 

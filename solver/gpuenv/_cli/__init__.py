@@ -10,14 +10,14 @@ import sys
 from collections.abc import Sequence
 from importlib import import_module
 
-from gpuenv._cli.arguments import build_parser
+from gpuenv._base.errors import GpuenvError, OutsideError, advice_for
+from gpuenv._cli.parser import build_parser
 from gpuenv._cli.report import INTERRUPTED, Report, Session
-from gpuenv._errors import GpuenvError, OutsideError, advice_for
-from gpuenv._model import Finding
+from gpuenv._core.model import Finding
 
 
 def _failure(error: GpuenvError) -> Report:
-    from gpuenv._indexes import redact
+    from gpuenv._base.index_config import redact
 
     return Report([Finding(error.code, "error", redact(error.message), error.fix)], status=error.status)
 
@@ -27,7 +27,7 @@ def _execute(words: list[str], program: str, session: Session) -> Report:
         arguments = build_parser(program, words).parse_args(words)
         session.strict = getattr(arguments, "strict", False)
         # Each command imports only what it needs: `plan` must not pay for YAML, HTTP or conda.
-        report: Report = import_module(f"gpuenv._cli.{arguments.module}").run(arguments, session)
+        report: Report = import_module(f"gpuenv._cli.commands.{arguments.module}").run(arguments, session)
         return report
     except GpuenvError as error:
         return _failure(error)
@@ -41,7 +41,7 @@ def _execute(words: list[str], program: str, session: Session) -> Report:
 
 def main(argv: Sequence[str] | None = None, program: str = "gpuenv") -> int:
     if "_ARGCOMPLETE" in os.environ:
-        import_module("gpuenv._cli.completion").complete()
+        import_module("gpuenv._cli.commands.completion").complete()
     words = list(sys.argv[1:] if argv is None else argv) or ["--help"]
     session = Session(program, as_json="--json" in words)
     for stream in (sys.stdout, sys.stderr):  # a legacy code page lacks most letters, and a file's name may have any

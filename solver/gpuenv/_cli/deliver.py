@@ -10,35 +10,36 @@ from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from pathlib import Path
 
-from gpuenv._cli.consent import confirm
-from gpuenv._cli.difference import as_installed, with_difference
+from gpuenv._base.errors import InputError, OutsideError
+from gpuenv._base.index_config import user_indexes
+from gpuenv._base.prefix import recorded_lock
+from gpuenv._base.threads import in_background
+from gpuenv._base.uv import cache_folder
+from gpuenv._cli.commands.verify import proof_json, proof_lines, prove
 from gpuenv._cli.inputs import publishers
-from gpuenv._cli.judged import judged
 from gpuenv._cli.lock_output import LockOutput
+from gpuenv._cli.present.lock_diff import as_installed, with_difference
+from gpuenv._cli.prompt import confirm
 from gpuenv._cli.report import Report, Session
-from gpuenv._cli.verify import proof_json, proof_lines, prove
-from gpuenv._conda import Conda
-from gpuenv._conda.client import writable_folder
-from gpuenv._errors import InputError, OutsideError
-from gpuenv._indexes import user_indexes
-from gpuenv._install import apply, base_python, kernel, start
-from gpuenv._install.bundle import Bundle
-from gpuenv._install.by_hand import carry_over, mend
-from gpuenv._install.changes import Changes, by_hand, changes
-from gpuenv._install.installers import Installers
-from gpuenv._install.inventory import Inventory, inventory
-from gpuenv._install.journal import Journal
-from gpuenv._install.prefix import recorded_lock
-from gpuenv._install.space import check_space, size_text
-from gpuenv._install.state import State, read_state, write_state
-from gpuenv._install.transaction import building, changing, check_replaceable, is_occupied
-from gpuenv._lock.condalock import read_lock
-from gpuenv._lock.model import Lock
-from gpuenv._model import UNKNOWN, Finding, Host, verdict_of
-from gpuenv._threads import meanwhile
-from gpuenv._toolchain.trial import try_compiling
-from gpuenv._uv import cache_folder
-from gpuenv._verify.assess import NOT_TESTED
+from gpuenv._core.lock import Lock
+from gpuenv._core.model import UNKNOWN, Finding, Host, verdict_of
+from gpuenv._environment.install import apply, base_python, start
+from gpuenv._environment.install import jupyter as kernel
+from gpuenv._environment.install.changes import Changes, by_hand, changes
+from gpuenv._environment.install.installers import Installers
+from gpuenv._environment.install.offline_folder import DownloadedFolder
+from gpuenv._environment.install.space import check_space, size_text
+from gpuenv._environment.install.unmanaged_packages import carry_over, mend
+from gpuenv._environment.inventory import Inventory, inventory
+from gpuenv._environment.state import State, read_state, write_state
+from gpuenv._environment.transaction import building, changing, check_replaceable, is_occupied
+from gpuenv._environment.transaction.journal import Journal
+from gpuenv._environment.verify.assess import NOT_TESTED
+from gpuenv._environment.verify.compiler import try_compiling
+from gpuenv._formats.lock.condalock import read_lock
+from gpuenv._operations.audit import judged
+from gpuenv._resolve.conda import Conda
+from gpuenv._resolve.conda.client import writable_folder
 
 
 class _Unproven(Exception):
@@ -63,7 +64,7 @@ class Delivery:
     old: Lock | None = None  # what the environment was made from, if it is to be changed and not made anew
     exact: bool = True  # undo what was done by hand to the locked packages
     is_for_another: bool = False  # the lock is for a machine that was described
-    bundle: Bundle | None = None
+    bundle: DownloadedFolder | None = None
     output: LockOutput | None = None  # written once the environment is proven
 
     @cached_property
@@ -263,7 +264,7 @@ class Delivery:
             report = self.output.previewed(report)
         if self.arguments.dry_run:
             return replace(report, closing=[("Dry run", "Nothing was written or installed.")])
-        caches = None if self.arguments.skip_space_check else meanwhile(self._caches)
+        caches = None if self.arguments.skip_space_check else in_background(self._caches)
         self.session.preview(report)
         if self.bundle:
             self.bundle.check(self._foreseen.install)

@@ -7,15 +7,15 @@ from argparse import Namespace
 from collections.abc import Sequence
 from typing import Any
 
-from gpuenv._database import Database
-from gpuenv._errors import InputError
-from gpuenv._fleet import combine
+from gpuenv._base.errors import InputError
+from gpuenv._base.index_config import publisher_indexes
+from gpuenv._catalog.database import Database
+from gpuenv._core.fleet import combine
+from gpuenv._core.model import PLATFORMS, Host
+from gpuenv._core.request import Request, parse_request, parse_sources
+from gpuenv._environment.verify.available import verifiable_frameworks
 from gpuenv._host import resolve_hosts
-from gpuenv._indexes import publisher_indexes
-from gpuenv._model import PLATFORMS, Host
-from gpuenv._notes import with_source_hint
-from gpuenv._request import Request, parse_request, parse_sources
-from gpuenv._verify.catalog import provable
+from gpuenv._operations.source_hints import with_source_hint
 
 
 def hosts_from(arguments: Namespace, database: Database, stored: Sequence[Host] = ()) -> list[Host]:
@@ -81,7 +81,9 @@ def request_options(arguments: Namespace) -> dict[str, Any]:
 
 def request_from(arguments: Namespace, database: Database) -> Request:
     try:
-        return parse_request(database, provable(database), arguments.frameworks, **request_options(arguments))
+        return parse_request(
+            database, verifiable_frameworks(database), arguments.frameworks, **request_options(arguments)
+        )
     except InputError as error:
         raise with_source_hint(error, arguments.frameworks, database) from None
 

@@ -5,15 +5,15 @@ from __future__ import annotations
 import shlex
 from pathlib import Path
 
+from gpuenv._base.errors import InputError
+from gpuenv._base.prefix import recorded_lock
 from gpuenv._cli.report import Session
-from gpuenv._errors import InputError
-from gpuenv._gpu_stack import is_of_stack
-from gpuenv._install.drift import drift_from
-from gpuenv._install.inventory import inventory
-from gpuenv._install.prefix import recorded_lock
-from gpuenv._install.state import installed_lock_file
-from gpuenv._lock.condalock import read_lock
-from gpuenv._model import Finding
+from gpuenv._core.model import Finding
+from gpuenv._core.nvidia.package_names import is_of_stack
+from gpuenv._environment.drift import drift_from
+from gpuenv._environment.inventory import inventory
+from gpuenv._environment.state import installed_lock_file
+from gpuenv._formats.lock.condalock import read_lock
 
 _NAMED = 5
 

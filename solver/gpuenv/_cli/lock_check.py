@@ -7,24 +7,24 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from gpuenv._cli.fleet import platforms_report
+from gpuenv._base.errors import InputError
+from gpuenv._catalog.database import Database
 from gpuenv._cli.inputs import says_request, targets_from
-from gpuenv._cli.judged import judged
 from gpuenv._cli.order import order_from
+from gpuenv._cli.present.fleet import platforms_report
 from gpuenv._cli.project import is_lock, lock_path, says_host, site_hosts
 from gpuenv._cli.report import Report, Session, stack_report
-from gpuenv._conda import find_conda
-from gpuenv._database import Database
-from gpuenv._errors import InputError
-from gpuenv._fleet import by_platform
-from gpuenv._lock.condalock import InconsistentLock, LockFile
-from gpuenv._lock.files import LockFiles
-from gpuenv._lock.model import Lock
-from gpuenv._lock.staleness import mismatches
-from gpuenv._lock.stored import without_credentials
-from gpuenv._model import Finding, Host
-from gpuenv._plan import with_assumed_driver
-from gpuenv._rules import Stack
+from gpuenv._core.fleet import by_platform
+from gpuenv._core.lock import Lock
+from gpuenv._core.model import Finding, Host
+from gpuenv._core.plan import with_assumed_driver
+from gpuenv._core.rules import Stack
+from gpuenv._formats.lock.condalock import InconsistentLock, LockFile
+from gpuenv._formats.lock.files import LockFiles
+from gpuenv._formats.lock.metadata import without_credentials
+from gpuenv._operations.audit import judged
+from gpuenv._operations.staleness import mismatches
+from gpuenv._resolve.conda import find_conda
 
 _STALE = "lock-stale"
 

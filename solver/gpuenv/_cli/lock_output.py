@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from gpuenv._cli.report import Report, Session, written
-from gpuenv._lock.files import LockFiles, kept_name
-from gpuenv._lock.model import Lock
+from gpuenv._core.lock import Lock
+from gpuenv._formats.lock.files import LockFiles, kept_name
 
 
 @dataclass(frozen=True)

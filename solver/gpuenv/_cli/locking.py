@@ -8,33 +8,33 @@ from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
-from gpuenv._cli.difference import size_line
-from gpuenv._cli.fleet import fleet_report, platforms_report
+from gpuenv._base.errors import InputError, Refused
+from gpuenv._base.index_config import user_indexes
+from gpuenv._base.uv import installed_pythons
+from gpuenv._catalog.database.as_of import plan_as_of
+from gpuenv._catalog.toolchain.packages import source_environment
+from gpuenv._catalog.update import newer_releases
+from gpuenv._cli.commands.plan import plan_report, skipped_lines
 from gpuenv._cli.inputs import publishers
-from gpuenv._cli.plan import plan_report, skipped_lines
+from gpuenv._cli.present.fleet import fleet_report, platforms_report
+from gpuenv._cli.present.lock_diff import size_line
 from gpuenv._cli.report import Report, Session, stack_report
-from gpuenv._conda import Conda
-from gpuenv._dated import plan_as_of
-from gpuenv._errors import InputError, Refused
-from gpuenv._files import Entry, Target
+from gpuenv._core.lock import Lock
+from gpuenv._core.model import Build, Finding, Host, parse_version, verdict_of
+from gpuenv._core.plan import Plan, request_for
+from gpuenv._core.request import Request
+from gpuenv._core.rules import Stack
+from gpuenv._environment.verify.available import verifiable_frameworks
+from gpuenv._formats.readers import Entry, MarkerEnvironment
 from gpuenv._host import host_to_json
 from gpuenv._host.machine import local_platform
-from gpuenv._indexes import user_indexes
-from gpuenv._lock.model import Lock
-from gpuenv._model import Build, Finding, Host, parse_version, verdict_of
-from gpuenv._notes import explained
-from gpuenv._plan import Plan, request_for
-from gpuenv._request import Request
-from gpuenv._resolve import Held, Resolved, Resolvers, resolve, resolve_for_source
-from gpuenv._resolve.pins import Pins, described
-from gpuenv._resolve.wheels import check_build_requirements
-from gpuenv._rules import Stack
-from gpuenv._sources.finder import Finder
-from gpuenv._sources.shelf import Shelf
-from gpuenv._toolchain.packages import source_environment
-from gpuenv._update import newer_releases
-from gpuenv._uv import installed_pythons
-from gpuenv._verify.catalog import provable
+from gpuenv._operations.source_hints import explained
+from gpuenv._resolve import PreferredPins, Resolved, Resolvers, resolve, resolve_for_source
+from gpuenv._resolve.conda import Conda
+from gpuenv._resolve.indexes.finder import Finder
+from gpuenv._resolve.sdists.metadata_cache import SourceMetadataCache
+from gpuenv._resolve.user_pins import Pins, described
+from gpuenv._resolve.uv import check_build_requirements
 
 _LIFT = "Change or remove that pin, or ask for what goes with it."
 
@@ -107,7 +107,7 @@ def _held_back(stack: Stack, pins: Pins) -> Iterator[Finding]:
             yield Finding("held-back", "info", f"{build} fits too, and is ruled out by {_your_pins(against)}.")
 
 
-def _within(held: Held, pins: Pins) -> Held:
+def _within(held: PreferredPins, pins: Pins) -> PreferredPins:
     """Let go of what the user's pins rule out."""
     builds = tuple(build for build in held.builds if not pins.against(build))
     return replace(held, builds=builds, packages=tuple(filter(pins.keeps, held.packages)))
@@ -118,24 +118,26 @@ class Locker:
     conda: Conda | None
     root: Path  # the lock's folder
     session: Session
-    held: Mapping[str, Held] = field(default_factory=dict)  # by platform
+    held: Mapping[str, PreferredPins] = field(default_factory=dict)  # by platform
     prefix: Path | None = None  # the environment that will change, whose own pins count
 
     def _resolvers(
-        self, request: Request, host: Host, python: str, builds: Sequence[Build], held: Held, pins: Pins
+        self, request: Request, host: Host, python: str, builds: Sequence[Build], held: PreferredPins, pins: Pins
     ) -> Resolvers:
         """Set up both resolvers for a host. `python` and `builds` are the planned ones."""
         database, indexes = self.session.database, publishers(self.session.database)
         finder = Finder(request.origins, self.root, indexes.values(), database)
         finder.bind(pins.bindings())
         check_build = partial(check_build_requirements, python=f"{python}.99", host=host, finder=finder)
-        target = Target(host.platform, python)
-        shelf = Shelf(self.root, builds, self.session.progress, finder, target, check_build, held.packages)
+        target = MarkerEnvironment(host.platform, python)
+        shelf = SourceMetadataCache(
+            self.root, builds, self.session.progress, finder, target, check_build, held.packages
+        )
         conda = self.conda.with_channels(request.origins.channels) if self.conda else None
         return Resolvers(database, host, conda, indexes, shelf, pins, held, request.as_of)
 
     def _for_source(
-        self, request: Request, asked: Request, host: Host, held: Held, pins: Pins
+        self, request: Request, asked: Request, host: Host, held: PreferredPins, pins: Pins
     ) -> tuple[Report, Resolved | None]:
         database, progress, at_hand = self.session.database, self.session.progress, pythons_at_hand(self.conda, host)
         wanted = source_environment(asked, host, database, has_conda=self.conda is not None, at_hand=at_hand)
@@ -153,10 +155,12 @@ class Locker:
     def _pins(self, host: Host, python: str | None) -> Pins:
         database = self.session.database
         return Pins.of_user(
-            database, Target(host.platform, python or database.defaults.python), self.conda, self.prefix
+            database, MarkerEnvironment(host.platform, python or database.defaults.python), self.conda, self.prefix
         )
 
-    def _one(self, request: Request, host: Host, hosts: Sequence[Host], held: Held) -> tuple[Report, Resolved | None]:
+    def _one(
+        self, request: Request, host: Host, hosts: Sequence[Host], held: PreferredPins
+    ) -> tuple[Report, Resolved | None]:
         database, progress = self.session.database, self.session.progress
         asked = request_for(_installable(request, self.conda), host, hosts)
         at_hand = pythons_at_hand(self.conda, host)
@@ -179,7 +183,7 @@ class Locker:
         python = held.python or stack.python or database.defaults.python
         resolvers = self._resolvers(request, planned.problem.host, python, list(builds.values()), held, pins)
         with _naming(pins):
-            resolved = resolve(planned, provable(database), resolvers, progress)
+            resolved = resolve(planned, verifiable_frameworks(database), resolvers, progress)
         resolved = replace(resolved, lock=replace(resolved.lock, request=request))
         wants_news = resolved.lock.of("pip") and not held.builds and not request.as_of
         newer = newer_releases(request, resolved.stack, database, user_indexes()) if wants_news else []
@@ -191,7 +195,7 @@ class Locker:
         reports: dict[str, Report] = {}
         done: list[Resolved] = []
         for host in hosts:
-            held = self.held.get(host.platform, Held())
+            held = self.held.get(host.platform, PreferredPins())
             if done and not held.builds:
                 first = done[0].lock
                 packages = held.packages or tuple(package for package in first.of("pip"))

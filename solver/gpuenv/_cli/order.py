@@ -11,40 +11,40 @@ from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
-from gpuenv._adopt import Adoption, Change, adopt, flags_only, loosen
+from gpuenv._base.errors import Absent, InputError, Refused
+from gpuenv._base.index_config import redact
+from gpuenv._base.limits import check_spec
+from gpuenv._base.text import real_path, user_path
+from gpuenv._catalog.database import Database
+from gpuenv._catalog.toolchain.source_projects import WithProjects, project_first
 from gpuenv._cli.inputs import request_options
 from gpuenv._cli.locking import pythons_at_hand
-from gpuenv._conda import Conda
-from gpuenv._database import Database
-from gpuenv._errors import Absent, InputError, Refused
-from gpuenv._files.specs import index_address
-from gpuenv._gpu_stack import is_chosen_by_gpuenv
-from gpuenv._indexes import redact
-from gpuenv._install import kernel
-from gpuenv._limits import check_spec
-from gpuenv._lock.files import LockFiles
-from gpuenv._model import Host
-from gpuenv._notes import with_source_hint
-from gpuenv._origins import Binding, Index, Origins
-from gpuenv._request import Request, conda_name
-from gpuenv._text import real_path, user_path
-from gpuenv._toolchain.words import WithProjects, project_first
-from gpuenv._verify.catalog import provable
+from gpuenv._core.model import Host
+from gpuenv._core.nvidia.package_names import is_chosen_by_gpuenv
+from gpuenv._core.origins import Binding, Index, Origins
+from gpuenv._core.request import Request, conda_name
+from gpuenv._environment.install import jupyter as kernel
+from gpuenv._environment.verify.available import verifiable_frameworks
+from gpuenv._formats.lock.files import LockFiles
+from gpuenv._formats.readers.specs import index_address
+from gpuenv._operations.import_file import Adoption, Change, adopt, flags_only, loosen
+from gpuenv._operations.source_hints import with_source_hint
+from gpuenv._resolve.conda import Conda
 
 # Where the files go by default when the input is an environment.yml in the current folder.
 _ASIDE = "gpuenv-lock"
 
 
 @dataclass(frozen=True)
-class Order:
+class LockInput:
     adoption: Adoption  # has no changes when the request came from flags alone
     files: LockFiles
     from_wheels: Callable[[], Adoption] | None = None  # the file adopted anew, without conda's builds of frameworks
 
-    def after(self, refusal: Refused) -> Order | None:
+    def after(self, refusal: Refused) -> LockInput | None:
         """A file's order, changed to get past a refusal. None if it came from flags, or nothing is left to change."""
         if isinstance(refusal, Absent):
-            return Order(self.from_wheels(), self.files) if self.from_wheels else None
+            return LockInput(self.from_wheels(), self.files) if self.from_wheels else None
         looser = loosen(self.adoption, refusal.message) if self.adoption.given else None
         return replace(self, adoption=looser) if looser else None
 
@@ -109,7 +109,7 @@ def flags_from(arguments: Namespace, database: Database) -> Request:
         flags = project_first(flags_only(projects, projects.buildable, arguments.frameworks, **options), database)
     else:
         try:
-            flags = flags_only(database, provable(database), arguments.frameworks, **options)
+            flags = flags_only(database, verifiable_frameworks(database), arguments.frameworks, **options)
         except InputError as error:
             raise with_source_hint(error, arguments.frameworks, database) from None
     flags = replace(flags, origins=origins_from(arguments, database))
@@ -125,12 +125,12 @@ def _packages(request: Request) -> object:
     return request.pip, request.conda, request.code
 
 
-def order_from(arguments: Namespace, hosts: Sequence[Host], conda: Conda | None, database: Database) -> Order:
-    flags, among = flags_from(arguments, database), provable(database)
+def order_from(arguments: Namespace, hosts: Sequence[Host], conda: Conda | None, database: Database) -> LockInput:
+    flags, among = flags_from(arguments, database), verifiable_frameworks(database)
     if arguments.file is None:
-        if not flags.wishes:
+        if not flags.frameworks:
             raise InputError("Name a framework.", "For example: --framework torch")
-        return Order(Adoption(flags, None, ()), _files(arguments))
+        return LockInput(Adoption(flags, None, ()), _files(arguments))
 
     def adopted(sources: tuple[str, ...]) -> Adoption:
         given = replace(flags, sources=sources)
@@ -148,4 +148,4 @@ def order_from(arguments: Namespace, hosts: Sequence[Host], conda: Conda | None,
 
     wheels = tuple(source for source in flags.sources if source != "conda")
     first = adopted(flags.sources if conda or not wheels else wheels)
-    return Order(first, _files(arguments), partial(adopted, wheels) if wheels else None)
+    return LockInput(first, _files(arguments), partial(adopted, wheels) if wheels else None)

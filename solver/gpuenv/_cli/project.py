@@ -8,26 +8,26 @@ from argparse import Namespace
 from dataclasses import dataclass
 from pathlib import Path
 
+from gpuenv._base.errors import InputError
+from gpuenv._base.prefix import recorded_lock
+from gpuenv._base.text import read_text, real_path, user_path
+from gpuenv._catalog.database import Database
+from gpuenv._cli.commands.verify import named_prefix
 from gpuenv._cli.report import Session
-from gpuenv._cli.verify import named_prefix
-from gpuenv._conda import Conda, find_conda
-from gpuenv._database import Database
-from gpuenv._errors import InputError
-from gpuenv._files import is_conda_lock
+from gpuenv._core.lock import Lock
+from gpuenv._core.model import Host
+from gpuenv._core.request import Request
+from gpuenv._core.rules.audit import packages_of
+from gpuenv._environment.state import active_environment, environments_of, project_of, read_state
+from gpuenv._environment.transaction import is_environment, recover
+from gpuenv._environment.verify.available import verifiable_frameworks
+from gpuenv._formats.lock import environment_yml as environment
+from gpuenv._formats.lock.condalock import FILE_NAME, LockFile, read_lock
+from gpuenv._formats.lock.files import LockFiles
+from gpuenv._formats.readers import is_conda_lock
 from gpuenv._host import probe, resolve_hosts
-from gpuenv._install.prefix import recorded_lock
-from gpuenv._install.state import active_environment, environments_of, project_of, read_state
-from gpuenv._install.transaction import is_environment, recover
-from gpuenv._lock import environment
-from gpuenv._lock.audit import packages_of
-from gpuenv._lock.condalock import FILE_NAME, LockFile, read_lock
-from gpuenv._lock.files import LockFiles
-from gpuenv._lock.model import Lock
-from gpuenv._lock.saved import lists_lock
-from gpuenv._model import Host
-from gpuenv._request import Request
-from gpuenv._text import read_text, real_path, user_path
-from gpuenv._verify.catalog import provable
+from gpuenv._operations.saved_environment import lists_lock
+from gpuenv._resolve.conda import Conda, find_conda
 
 _HOST_OPTIONS = {"hosts": "--host", "gpus": "--gpu", "platform": "--platform", "driver": "--driver", "glibc": "--glibc"}
 _HOST_OPTIONS |= {"system_cuda": "--system-cuda", "system_cudnn": "--system-cudnn", "jetpack": "--jetpack"}
@@ -114,7 +114,7 @@ def _foreign_reason(prefix: Path, folder: Path, locks: list[Lock], database: Dat
     if read_state(prefix).origin != real_path(folder):
         return "it holds other packages"
     locked = [package for lock in locks for package in lock.packages]
-    for framework in map(database.framework, provable(database)):
+    for framework in map(database.framework, verifiable_frameworks(database)):
         if not framework.base and packages_of(framework, recorded.packages) and not packages_of(framework, locked):
             return f"it holds {framework.name}, and the lock does not"
     return None

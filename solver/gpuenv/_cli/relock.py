@@ -9,40 +9,40 @@ from datetime import date
 
 from packaging.utils import canonicalize_name
 
+from gpuenv._base.errors import InputError
+from gpuenv._base.prefix import recorded_lock
+from gpuenv._base.text import real_path
+from gpuenv._catalog.database import Database
 from gpuenv._cli.deliver import Delivery, is_same_machine
-from gpuenv._cli.difference import with_difference
 from gpuenv._cli.lock_output import LockOutput
 from gpuenv._cli.locking import Locker
+from gpuenv._cli.present.lock_diff import with_difference
 from gpuenv._cli.project import Project
 from gpuenv._cli.report import Report, Session
-from gpuenv._database import Database
-from gpuenv._errors import InputError
-from gpuenv._gpu_stack import is_of_stack
+from gpuenv._core.lock import Lock
+from gpuenv._core.model import Host
+from gpuenv._core.nvidia.package_names import is_of_stack
+from gpuenv._core.request import Request
+from gpuenv._core.rules.audit import audit, packages_of
+from gpuenv._environment.verify.available import verifiable_frameworks
+from gpuenv._formats.lock.condalock import read_lock
 from gpuenv._host import probe
-from gpuenv._install.prefix import recorded_lock
-from gpuenv._lock.audit import audit, packages_of
-from gpuenv._lock.condalock import read_lock
-from gpuenv._lock.model import Lock
-from gpuenv._model import Host
-from gpuenv._request import Request
-from gpuenv._resolve import Held
-from gpuenv._text import real_path
-from gpuenv._verify.catalog import provable
+from gpuenv._resolve import PreferredPins
 
 
-def _held(lock: Lock, moving: Collection[str] | None, database: Database) -> Held:
+def _held(lock: Lock, moving: Collection[str] | None, database: Database) -> PreferredPins:
     """`moving` are names of packages and frameworks; None lets everything move, within the same Python if it can."""
     if moving is None:
-        return Held(lock.python)
-    frameworks = [database.framework(name) for name in provable(database)]
+        return PreferredPins(lock.python)
+    frameworks = [database.framework(name) for name in verifiable_frameworks(database)]
     freed = {
         f.name for f in frameworks if any(canonicalize_name(p.name) in moving for p in packages_of(f, lock.packages))
     }
-    freed |= set(moving) & set(provable(database))
+    freed |= set(moving) & set(verifiable_frameworks(database))
     # A framework and its companions are released together.
     freed |= {f.base for f in frameworks if f.name in freed and f.base}
     freed |= {f.name for f in frameworks if f.base in freed}
-    builds = audit(lock, provable(database), lock.hosts[0], database)[0].builds
+    builds = audit(lock, verifiable_frameworks(database), lock.hosts[0], database)[0].builds
     kept = tuple(build for build in builds if build.framework not in freed)
     packages = tuple(
         package
@@ -51,12 +51,12 @@ def _held(lock: Lock, moving: Collection[str] | None, database: Database) -> Hel
         and (kept or not freed or not is_of_stack(package.name, database))
     )
     fresh = frozenset(package.name for package in lock.of("conda") if canonicalize_name(package.name) in moving)
-    return Held(lock.python, kept, packages, fresh)
+    return PreferredPins(lock.python, kept, packages, fresh)
 
 
 def held_pins(
     locks: Sequence[Lock], hosts: Sequence[Host], request: Request, moving: Collection[str] | None, database: Database
-) -> dict[str, Held]:
+) -> dict[str, PreferredPins]:
     """Return what is to stay of existing locks, by platform, when they are locked again for `hosts`."""
     earlier_date = locks[0].request.as_of if locks[0].request else None
     if request.as_of and request.as_of < (earlier_date or date.max.isoformat()):

@@ -53,7 +53,7 @@ def _news(report: Report, session: Session) -> Iterator[Line]:
         if finding in session.shown:
             continue
         if hasattr(finding, "remedies"):  # one of doctor's
-            yield from import_module("gpuenv._cli.doctor").finding_lines([finding])
+            yield from import_module("gpuenv._cli.commands.doctor").finding_lines([finding])
         else:
             yield _LABELS[finding.severity], finding.message
             if finding.fix:

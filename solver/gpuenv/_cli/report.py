@@ -11,10 +11,10 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from gpuenv._cli.hosts import host_lines as host_lines
-from gpuenv._database import Database
-from gpuenv._model import Build, Finding, Host, Verdict, verdict_of
-from gpuenv._rules import Stack
+from gpuenv._catalog.database import Database
+from gpuenv._cli.present.hosts import host_lines as host_lines
+from gpuenv._core.model import Build, Finding, Host, Verdict, verdict_of
+from gpuenv._core.rules import Stack
 
 Line = tuple[str, str]  # a label and a text
 INTERRUPTED = 130

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
-from gpuenv._model import Build, Finding, Severity
+from gpuenv._core.model import Build, Finding, Severity
 
 UNVERSIONED = "0"  # the version of a build whose files do not say
 SEVERITIES: tuple[Severity, ...] = ("error", "warning", "info")

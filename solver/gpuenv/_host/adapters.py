@@ -6,8 +6,9 @@ import ctypes
 import re
 import sys
 
-from gpuenv._host.machine import Machine, entries, read
-from gpuenv._host.names import other_vendor
+from gpuenv._base.text import glob_or_empty, read_or_empty
+from gpuenv._host.machine import Machine
+from gpuenv._host.nvidia.gpu_names import other_vendor
 
 _VENDORS = {"0x1002": "AMD", "0x8086": "Intel"}
 _DISPLAY_CLASS = "0x03"
@@ -26,9 +27,9 @@ def _product(machine: Machine, vendor: str, device: str) -> str | None:
 
 def _on_bus(machine: Machine) -> list[str]:
     names: dict[tuple[str, str], str] = {}
-    for folder in entries(machine.path("/sys/bus/pci/devices")):
-        vendor, kind = read(folder / "vendor").strip(), read(folder / "class")[:4]
-        maker, device = _VENDORS.get(vendor), read(folder / "device").strip()[2:]
+    for folder in glob_or_empty(machine.path("/sys/bus/pci/devices")):
+        vendor, kind = read_or_empty(folder / "vendor").strip(), read_or_empty(folder / "class")[:4]
+        maker, device = _VENDORS.get(vendor), read_or_empty(folder / "device").strip()[2:]
         is_gpu = kind == _DISPLAY_CLASS or (kind == _ACCELERATOR_CLASS and maker == "AMD")
         if maker and is_gpu and (vendor, device) not in names:
             product = _product(machine, vendor[2:], device) or f"GPU (PCI id {vendor[2:]}:{device})"

@@ -15,12 +15,12 @@ from typing import IO, NamedTuple
 _GRACE = 0.25  # seconds for a killed child to go, or for a finished child's output to arrive
 
 
-class Outcome(NamedTuple):
+class ChildResult(NamedTuple):
     output: str  # standard output and error, as far as they got
     status: int | None  # None if it did not end in time
 
 
-def run(command: Sequence[str], environ: Mapping[str, str], timeout: float) -> Outcome:
+def run(command: Sequence[str], environ: Mapping[str, str], timeout: float) -> ChildResult:
     """Unlike `subprocess.run`, return even if the child outlives its kill. Raises OSError if it cannot start."""
     # An abandoned child must hold none of our streams, or whoever reads them would wait in our place.
     process = subprocess.Popen(
@@ -49,7 +49,7 @@ def run(command: Sequence[str], environ: Mapping[str, str], timeout: float) -> O
             with suppress(subprocess.TimeoutExpired):
                 process.wait(_GRACE)
     reader.join(_GRACE)
-    return Outcome(b"".join(chunks).decode(errors="replace"), status)
+    return ChildResult(b"".join(chunks).decode(errors="replace"), status)
 
 
 def _drain(pipe: IO[bytes], chunks: list[bytes]) -> None:

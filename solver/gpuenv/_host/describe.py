@@ -8,14 +8,14 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from gpuenv._database import Database
-from gpuenv._errors import InputError
-from gpuenv._fleet import HIDDEN, MIG, NO_GPU, OTHER_GPU, by_platform, combine
-from gpuenv._host import values
+from gpuenv._base.errors import InputError
+from gpuenv._catalog.database import Database
+from gpuenv._core.fleet import HIDDEN, MIG, NO_GPU, OTHER_GPU, by_platform, combine
+from gpuenv._core.model import Gpu, Host, major, parse_version
+from gpuenv._host import parse_values as values
 from gpuenv._host.machine import Machine, local_platform
-from gpuenv._host.names import implied_platform, parse_gpus, with_capability
-from gpuenv._host.values import is_windows_branch
-from gpuenv._model import Gpu, Host, major, parse_version
+from gpuenv._host.nvidia.gpu_names import implied_platform, parse_gpus, with_capability
+from gpuenv._host.parse_values import is_windows_branch
 
 
 @dataclass(frozen=True)
@@ -121,7 +121,7 @@ def _read_files(database: Database, files: Sequence[str]) -> list[Host]:
     site = os.environ.get("GPUENV_HOST")
     if not (files or site):
         return []
-    from gpuenv._host.reading import read_hosts
+    from gpuenv._host.read_hosts import read_hosts
 
     if files or not site:
         return _named({path: read_hosts(path, local_platform(), database) for path in dict.fromkeys(files)})

@@ -5,15 +5,23 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from gpuenv._database import Database
-from gpuenv._host import system, toolkit
+from gpuenv._catalog.database import Database
+from gpuenv._core.model import Finding, Gpu, Host, parse_version
+from gpuenv._host import system
 from gpuenv._host.adapters import nvidia_adapter, other_gpus
-from gpuenv._host.diagnose import BROKEN, Survey, diagnose, mig_note, other_gpu_note, visibility_note
-from gpuenv._host.driver import Reading, ask_cuda, ask_kernel_module, ask_nvml, ask_smi
-from gpuenv._host.kernel import Kernel, read_kernel
 from gpuenv._host.machine import Machine
-from gpuenv._host.names import with_capability
-from gpuenv._model import Finding, Gpu, Host, parse_version
+from gpuenv._host.nvidia import system_toolkit as toolkit
+from gpuenv._host.nvidia.driver import DriverReading, ask_cuda, ask_kernel_module, ask_nvml, ask_smi
+from gpuenv._host.nvidia.driver_findings import (
+    BROKEN,
+    DriverSurvey,
+    diagnose,
+    mig_note,
+    other_gpu_note,
+    visibility_note,
+)
+from gpuenv._host.nvidia.gpu_names import with_capability
+from gpuenv._host.nvidia.kernel_module import Kernel, read_kernel
 
 
 def probe(database: Database, machine: Machine | None = None) -> Host:
@@ -31,7 +39,7 @@ def probe(database: Database, machine: Machine | None = None) -> Host:
     )
     kernel = read_kernel(machine)
     readings, libcuda = ([], None) if machine.system == "osx" else _ask_driver(database, machine, host)
-    survey = Survey(
+    survey = DriverSurvey(
         readings=readings,
         libcuda=libcuda,
         kernel=kernel,
@@ -67,7 +75,7 @@ def probe(database: Database, machine: Machine | None = None) -> Host:
     return replace(host, cuda=cuda or database.cuda.of(host))
 
 
-def _ask_driver(database: Database, machine: Machine, host: Host) -> tuple[list[Reading], Reading | None]:
+def _ask_driver(database: Database, machine: Machine, host: Host) -> tuple[list[DriverReading], DriverReading | None]:
     """Every reading, and the CUDA driver API's among them. After a hang, the next probe would only hang too."""
     if host.l4t:  # a Jetson has no NVML before JetPack 6, and little of it after
         libcuda = ask_cuda(machine)
@@ -85,12 +93,12 @@ def _ask_driver(database: Database, machine: Machine, host: Host) -> tuple[list[
     return readings, libcuda
 
 
-def _complete(readings: Sequence[Reading]) -> bool:
+def _complete(readings: Sequence[DriverReading]) -> bool:
     gpus = _merge_gpus(readings)
     return bool(gpus) and all(gpu.name and gpu.capability for gpu in gpus) and any(r.driver for r in readings)
 
 
-def _merge_gpus(readings: Sequence[Reading]) -> tuple[Gpu, ...]:
+def _merge_gpus(readings: Sequence[DriverReading]) -> tuple[Gpu, ...]:
     """The first whole list, its gaps filled from the others. They share an order, but MIG can change their length."""
     lists = [reading.gpus for reading in sorted(readings, key=lambda r: r.fault is not None) if reading.gpus]
     gpus = lists[0] if lists else ()

@@ -8,13 +8,13 @@ from collections.abc import Callable, Iterator
 from dataclasses import asdict
 from typing import Any, TypeVar, get_args
 
-from gpuenv import _limits
-from gpuenv._database.rows import one_of
-from gpuenv._errors import InputError
-from gpuenv._fleet import combine
-from gpuenv._host import values
-from gpuenv._model import Capability, Finding, Gpu, Host, Severity
-from gpuenv._text import printable
+from gpuenv._base import limits as _limits
+from gpuenv._base.errors import InputError
+from gpuenv._base.text import printable
+from gpuenv._catalog.database.schema import one_of
+from gpuenv._core.fleet import combine
+from gpuenv._core.model import Capability, Finding, Gpu, Host, Severity
+from gpuenv._host import parse_values as values
 
 SCHEMA = 1
 T = TypeVar("T")

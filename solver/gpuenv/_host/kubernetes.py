@@ -8,10 +8,10 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from gpuenv._errors import InputError
-from gpuenv._host import values
-from gpuenv._model import Capability, Finding, Gpu, Host
-from gpuenv._text import printable
+from gpuenv._base.errors import InputError
+from gpuenv._base.text import printable
+from gpuenv._core.model import Capability, Finding, Gpu, Host
+from gpuenv._host import parse_values as values
 
 _MOST_GPUS = 64
 _PROCESSORS = {"amd64": "64", "arm64": "aarch64"}

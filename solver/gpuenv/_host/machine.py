@@ -10,7 +10,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from gpuenv._errors import InputError
+from gpuenv._base.errors import InputError
+from gpuenv._base.text import read_or_empty
 
 # Without persistence mode, a healthy driver can take seconds for each GPU that it wakes.
 _TIMEOUT = 30.0
@@ -75,22 +76,7 @@ class Machine:
         return os.path.exists(self.path(path))
 
     def read(self, path: str) -> str:
-        return read(self.path(path))
+        return read_or_empty(self.path(path))
 
     def which(self, program: str) -> str | None:
         return shutil.which(program, path=self.environ.get("PATH", ""))
-
-
-def read(path: Path) -> str:
-    """A file's text, or nothing: any file that a probe wants may be absent or forbidden."""
-    try:
-        return path.read_bytes().decode(errors="replace")
-    except OSError:
-        return ""
-
-
-def entries(folder: Path, pattern: str = "*") -> list[Path]:
-    try:
-        return sorted(folder.glob(pattern))
-    except OSError:
-        return []

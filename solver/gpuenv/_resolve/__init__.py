@@ -11,25 +11,26 @@ from functools import partial
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from gpuenv._errors import Absent, GpuenvError, InputError, OutsideError, Refused
-from gpuenv._files.origins import project_bindings
-from gpuenv._lock.audit import audit
-from gpuenv._lock.model import Lock, Package
-from gpuenv._model import Build, Finding, Host, parse_version, verdict_of
-from gpuenv._plan import Choice, Plan, choices
-from gpuenv._plan.reasons import conflict
-from gpuenv._request import Request, conda_name
-from gpuenv._resolve import extras, specs
-from gpuenv._resolve.artifacts import completed
-from gpuenv._resolve.attempt import Resolvers
-from gpuenv._resolve.held import Held, held_choices
-from gpuenv._resolve.tools import with_tools
-from gpuenv._resolve.wheels import Unreachable
-from gpuenv._rules import Stack
-from gpuenv._toolchain.packages import SourceEnvironment, Tooling, build_tools
-from gpuenv._urls import anonymous
+from gpuenv._base.credentials import anonymous
+from gpuenv._base.errors import Absent, GpuenvError, InputError, OutsideError, Refused
+from gpuenv._catalog.toolchain.packages import SourceEnvironment, Tooling, build_tools
+from gpuenv._core.lock import Lock, Package
+from gpuenv._core.model import Build, Finding, Host, parse_version, verdict_of
+from gpuenv._core.plan import Choice, Plan, choices
+from gpuenv._core.plan.explain import conflict
+from gpuenv._core.request import Request, conda_name
+from gpuenv._core.rules import Stack
+from gpuenv._core.rules.audit import audit
+from gpuenv._formats.readers.origins import project_bindings
+from gpuenv._resolve import constraints as specs
+from gpuenv._resolve import extra_packages as extras
+from gpuenv._resolve.hashes import completed
+from gpuenv._resolve.preferences import PreferredPins, held_choices
+from gpuenv._resolve.resolvers import Resolvers
+from gpuenv._resolve.tool_packages import with_tools
+from gpuenv._resolve.uv import Unreachable
 
-__all__ = ["Held", "Resolved", "Resolvers", "resolve", "resolve_for_source"]
+__all__ = ["PreferredPins", "Resolved", "Resolvers", "resolve", "resolve_for_source"]
 
 _PYTHONS_TRIED = 3
 _REFUSALS_ALLOWED = 40
@@ -110,13 +111,15 @@ class _Setbacks:
 
 
 def _candidates(
-    plan: Plan, found: extras.Survey, among: Sequence[str], resolvers: Resolvers, setbacks: _Setbacks
+    plan: Plan, found: extras.ExtrasSurvey, among: Sequence[str], resolvers: Resolvers, setbacks: _Setbacks
 ) -> Iterator[_Candidate]:
     """First those that suit the newest releases of the extras, and that let conda packages stay conda packages."""
     request = extras.widened(plan.problem.request, found, among, resolvers)
     problem = replace(plan.problem, request=request)
     if found.packages and not any(choices(problem)):
-        brought = ", ".join(wish.framework for wish in request.wishes if wish not in plan.problem.request.wishes)
+        brought = ", ".join(
+            wish.framework for wish in request.frameworks if wish not in plan.problem.request.frameworks
+        )
         raise Refused(f"The extra packages need {brought}. {' '.join(f.message for f in conflict(problem))}")
 
     def ruled_out(build: Build) -> bool:
@@ -240,7 +243,7 @@ def _with_code(request: Request, resolvers: Resolvers) -> Request:
     return replace(request, pip=(*request.pip, *named))
 
 
-def _built_here(lock: Lock, before: Held) -> Iterator[Finding]:
+def _built_here(lock: Lock, before: PreferredPins) -> Iterator[Finding]:
     for package in lock.packages:
         if package.source and package.source.against and package not in before.packages:
             message = f"{package.name} {package.version} will be built against {', '.join(package.source.against)}."

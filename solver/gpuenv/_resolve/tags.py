@@ -8,7 +8,7 @@ from itertools import chain
 from packaging import tags
 from packaging.utils import parse_wheel_filename
 
-from gpuenv._model import Host, parse_version
+from gpuenv._core.model import Host, parse_version
 
 # The manylinux levels that uv can be told to resolve for.
 _LEVELS = (17, 28, *range(31, 41))

@@ -1,0 +1,84 @@
+"""Errors that end a command with a message and a documented exit status."""
+
+from __future__ import annotations
+
+import re
+
+MAKE_ROOM = "Free some space, or use another disk through -p, TMPDIR, UV_CACHE_DIR and CONDA_PKGS_DIRS."
+# What uv, pip, conda, mamba, requests and the system say of a fault, and what to do about it. The first match counts.
+_ADVICE = {
+    r"no space left|quota exceeded|not enough space|disk is full": MAKE_ROOM,
+    r"read-only file system|permission denied|(not?|any) ?writable": (
+        "Name folders that you can write to, through -p, UV_CACHE_DIR, CONDA_PKGS_DIRS and GPUENV_CACHE."
+    ),
+    r"certificate|\bssl error": "If the server has a private authority, name its certificate in REQUESTS_CA_BUNDLE.",
+    r"proxyerror|proxy authentication|\b(http|tunnel\D+) 407\b": "Check the proxy's address, user name and password.",
+    r"unauthorized|forbidden|(http|error|status|code|response)[ :(]+40[13]\b": (
+        "Check the user name and password of the index or channel."
+    ),
+    r"(hash|checksum|sha256|md5)\w* ?(mismatch|doesn't match|does not match)|do not match the hashes|mismatcherror": (
+        "The file is not the one that was locked. If its publisher has replaced it, lock again with: gpuenv update"
+    ),
+}
+# What mamba says of a broken installation, it says of any failure, and it warns of scripts in every run.
+_STOCK = r"this message repeatedly|mamba clean --all|continue to meet|issue tracker|libmamba Security Warning"
+_UNDELIVERED = "libmamba Failed to download package"
+_LINES_IN_ERROR = 12
+
+
+def error_tail(output: str) -> str:
+    """The lines of an installer that tell why it failed."""
+    output = output.rpartition("Transaction starting\n")[2]  # before it, mamba lists the packages
+    if _UNDELIVERED in output:  # while mamba gives up, the threads that it leaves running call sound files corrupt
+        messages = re.split(r"(?m)^(?=\w+ +libmamba )", output)
+        output = "".join(text for text in messages if _UNDELIVERED in text or not text.startswith("error "))
+    return "\n".join([line for line in output.splitlines() if not re.search(_STOCK, line)][-_LINES_IN_ERROR:])
+
+
+def advice_for(words: str) -> str | None:
+    """For a failure outside gpuenv."""
+    return next((fix for pattern, fix in _ADVICE.items() if re.search(pattern, words, re.IGNORECASE)), None)
+
+
+class GpuenvError(Exception):
+    """A failure that the user is told about in plain words, without a traceback."""
+
+    status = 1
+    code = "error"
+
+    def __init__(self, message: str, fix: str | None = None) -> None:
+        super().__init__(message)
+        self.message = message
+        self.fix = fix
+
+
+class InputError(GpuenvError):
+    """An argument or a file is wrong."""
+
+    status = 2
+    code = "bad-input"
+
+
+class DatabaseError(InputError):
+    """A matrix file is damaged or does not follow the schema."""
+
+    code = "bad-database"
+
+
+class OutsideError(GpuenvError):
+    """The network, an installer or the disk stopped the work."""
+
+    status = 4
+    code = "outside-failure"
+
+
+class Refused(GpuenvError):
+    """A resolver found no set of packages that meets what it was asked."""
+
+    code = "package-conflict"
+
+
+class Absent(Refused):
+    """The channels and indexes hold none of the builds that would do."""
+
+    code = "build-unavailable"

@@ -1,0 +1,124 @@
+"""A file on a web server that can be read like a local one."""
+
+from __future__ import annotations
+
+import hashlib
+import io
+import re
+import tempfile
+from collections.abc import Callable
+from typing import IO
+
+import requests
+import urllib3
+
+from gpuenv._base import limits as _limits
+from gpuenv._base.errors import OutsideError
+from gpuenv._base.http import IDENTITY, HttpClient, reason, refusal
+from gpuenv._base.index_config import redact
+
+_WINDOW = 1 << 16
+_BROKEN = (urllib3.exceptions.HTTPError, requests.RequestException)
+
+
+class RemoteFile(io.RawIOBase):
+    """Reads by HTTP range. A transfer that breaks goes on from the byte it had reached."""
+
+    def __init__(self, client: HttpClient, url: str, size: int, on_bytes: Callable[[int], None]) -> None:
+        self._client, self._url, self._size, self._on_bytes = client, url, size, on_bytes
+        self._position = self._expected = self._end = 0
+        self._response: requests.Response | None = None
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def tell(self) -> int:
+        return self._position
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        position = offset + (0, self._position, self._size)[whence]
+        if position < 0:
+            raise OSError("seek before the start of the file")
+        if position != self._position:
+            self._hang_up()
+        self._position = position
+        return position
+
+    def expect(self, end: int) -> None:
+        """Say that reading will run on to `end`, so that one request serves it all."""
+        self._expected = end
+
+    def read(self, size: int = -1) -> bytes:
+        left = self._size - self._position
+        left = left if size < 0 else min(size, left)
+        if left > _limits.TEXT:  # members are read in pieces, and only the list of them at once
+            raise _limits.too_large(f"The list of files in {redact(self._url)}", _limits.TEXT)
+        parts, failures = [], 0
+        while left > 0:
+            problem = "the connection closed early"
+            try:
+                part = self._connect(left).raw.read(min(left, self._end - self._position))
+            except _BROKEN as error:
+                part, problem = b"", reason(error)
+            self._position += len(part)
+            left -= len(part)
+            parts.append(part)
+            self._on_bytes(len(part))
+            if not part or self._position == self._end:
+                self._hang_up()
+            if not part:
+                failures += 1
+                if failures == self._client.attempts:
+                    raise OutsideError(f"Cannot fetch {redact(self._url)} in {failures} tries: {problem}.")
+                self._client.wait(failures)
+        return b"".join(parts)
+
+    def close(self) -> None:
+        self._hang_up()
+        super().close()
+
+    def _connect(self, wanted: int) -> requests.Response:
+        if self._response is None:
+            self._end = min(self._size, max(self._position + max(wanted, _WINDOW), self._expected))
+            span = f"{self._position}-{self._end - 1}"
+            response = self._client.get(self._url, {"Range": f"bytes={span}", **IDENTITY})
+            if not response.ok:
+                raise refusal(self._url, response)
+            if response.status_code != 206 or response.headers.get("Content-Range") != f"bytes {span}/{self._size}":
+                response.close()
+                raise OutsideError(f"The server of {redact(self._url)} sent other bytes than those asked for.")
+            self._response = response
+        return self._response
+
+    def _hang_up(self) -> None:
+        if self._response is not None:
+            self._response.close()
+        self._response = None
+
+
+def open_remote(
+    client: HttpClient, url: str, sha256: str | None, on_bytes: Callable[[int], None]
+) -> tuple[IO[bytes] | RemoteFile, str]:
+    """A seekable file and its hash. It is downloaded whole if the server has no ranges or the index gave no hash."""
+    file = tempfile.TemporaryFile()  # noqa: SIM115 (the caller closes it)
+    try:
+        headers = {"Range": "bytes=0-0", **IDENTITY} if sha256 else IDENTITY
+        if not (response := client.save(url, file, _limits.PACKAGE, headers, on_bytes)).ok:
+            raise refusal(url, response)
+        if response.status_code == 206:
+            total = re.fullmatch(r"bytes 0-0/(\d{1,15})", response.headers.get("Content-Range", ""))
+            if not (total and sha256):
+                raise OutsideError(f"The server of {redact(url)} sent other bytes than those asked for.")
+            file.close()
+            return RemoteFile(client, url, int(total[1]), on_bytes), sha256
+        file.seek(0)
+        digest = hashlib.file_digest(file, "sha256").hexdigest()
+        if sha256 not in (None, digest):
+            raise OutsideError(f"{redact(url)} does not have the SHA-256 that its index lists.")
+    except BaseException:
+        file.close()
+        raise
+    return file, digest

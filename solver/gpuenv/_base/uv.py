@@ -1,0 +1,114 @@
+"""Finding uv, and giving it the network settings that the user made for pip."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import shutil
+import sys
+import tempfile
+from functools import cache
+from pathlib import Path
+
+from packaging.version import Version
+
+from gpuenv._base.errors import OutsideError
+from gpuenv._base.index_config import is_on, pip_settings, user_indexes, uv_has_index
+from gpuenv._base.process import capture
+from gpuenv._base.text import can_write
+
+_UNSET = ("UV_TORCH_BACKEND", "UV_OVERRIDE", "UV_NO_SOURCES", "UV_PYTHON", "UV_NO_VERIFY_HASHES")
+
+
+@cache
+def _binary() -> str:
+    try:
+        from uv import find_uv_bin
+
+        return find_uv_bin()
+    except (ImportError, FileNotFoundError):
+        # conda's uv package is the program alone, and the base environment need not be on PATH.
+        folders = [str(Path(sys.prefix, folder)) for folder in ("bin", "Scripts", "Library/bin")]
+        if found := shutil.which("uv", path=os.pathsep.join([*folders, os.environ.get("PATH", "")])):
+            return found
+    raise OutsideError("gpuenv needs uv, which is not installed beside it or on PATH.", "Reinstall gpuenv.")
+
+
+def uv_command(*arguments: str | Path) -> list[str | Path]:
+    hosts = [f"--allow-insecure-host={host}" for host in pip_settings().get("trusted-host", "").split()]
+    return [_binary(), "--no-python-downloads", *hosts, *arguments]
+
+
+def _whole(number: str | None) -> str | None:
+    return found[1] if (found := re.fullmatch(r"([0-9]{1,6})(\.[0-9]*)?", number or "")) else None
+
+
+def _cache_variables() -> dict[str, str]:
+    """uv does nothing without a cache. With a read-only home, it is told to use a temporary one."""
+    usual = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "uv")
+    if "UV_CACHE_DIR" in os.environ or can_write(usual) or can_write(_configured_cache()):
+        return {}
+    return {"UV_NO_CACHE": "1"}
+
+
+def uv_environment() -> dict[str, str | None]:
+    """pip's network settings, unless uv has its own; and nothing that would choose packages behind our back."""
+    settings = pip_settings()
+    wanted = {
+        "SSL_CERT_FILE": settings.get("cert") or os.environ.get("REQUESTS_CA_BUNDLE"),
+        "SSL_CLIENT_CERT": settings.get("client-cert"),
+        "ALL_PROXY": settings.get("proxy"),
+        "UV_HTTP_TIMEOUT": _whole(settings.get("timeout") or settings.get("default-timeout")),
+        "UV_HTTP_RETRIES": _whole(settings.get("retries")),
+    }
+    inherited = {name: value for name, value in wanted.items() if value and name not in os.environ}
+    # With any other strategy, a higher version on a later index would displace the package of an earlier one.
+    return {**inherited, **_cache_variables(), **dict.fromkeys(_UNSET), "UV_INDEX_STRATEGY": "first-index"}
+
+
+def index_variables() -> dict[str, str]:
+    """pip's indexes in uv's terms, unless uv has its own. As variables, they keep credentials off the command line."""
+    indexes = [] if uv_has_index() else user_indexes()
+    if not indexes:
+        return {}
+    *preferred, last = indexes
+    return {"UV_INDEX": " ".join(preferred), "UV_DEFAULT_INDEX": last} if preferred else {"UV_DEFAULT_INDEX": last}
+
+
+def until(day: str | None) -> list[str]:
+    """The end of that day in UTC: uv would take a bare date in the local time zone."""
+    return [f"--exclude-newer={day}T23:59:59.999Z"] if day else []
+
+
+def index_options() -> list[str]:
+    """pip's find-links count only where they replace the index: a lock of local paths would not travel."""
+    settings = pip_settings()
+    if not is_on(settings.get("no-index")) or uv_has_index():
+        return []
+    return ["--no-index", *(f"--find-links={place}" for place in settings.get("find-links", "").split())]
+
+
+def _configured_cache() -> Path:
+    return Path(capture([_binary(), "cache", "dir", "--color=never"]).out.strip())
+
+
+def cache_folder() -> Path:
+    return Path(tempfile.gettempdir()) if _cache_variables() else _configured_cache()
+
+
+@cache
+def installed_pythons() -> dict[str, tuple[str, Path]]:
+    """The ordinary CPythons on this machine: by minor version, the newest full version and its program."""
+    command = uv_command("python", "list", "--only-installed", "--offline", "--output-format=json")
+    done = capture(command, _cache_variables())
+    found = [(".".join(map(str, sys.version_info[:3])), sys.executable)]
+    for entry in json.loads(done.out) if done.status == 0 else ():
+        if (entry["implementation"], entry["variant"]) == ("cpython", "default") and entry["path"]:
+            found.append((entry["version"], entry["path"]))
+    found.sort(key=lambda item: Version(item[0]))
+    return {
+        version.rpartition(".")[0]: (version, Path(path).absolute())
+        for version, path in found
+        if not Version(version).is_prerelease
+    }

@@ -1,0 +1,1 @@
+"""What is known of builds: reading binaries, the database, the harvest and the toolchains."""

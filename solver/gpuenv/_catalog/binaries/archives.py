@@ -1,0 +1,115 @@
+"""Wheels and conda packages behind one interface: list the members, stream some of them."""
+
+from __future__ import annotations
+
+import io
+import lzma
+import tarfile
+import zipfile
+import zlib
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Protocol, cast
+
+from gpuenv._base import limits as _limits
+from gpuenv._base.errors import GpuenvError
+from gpuenv._base.remote_file import RemoteFile
+from gpuenv._catalog.binaries.errors import BinaryError
+
+_CHUNK = 1 << 20
+_LOCAL_HEADER = 1024  # more than a zip member's header takes in practice
+_DAMAGE = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, RuntimeError, ValueError, OSError)
+
+
+class Archive(Protocol):
+    filename: str
+    names: list[str]
+
+    def stream(self, names: Collection[str]) -> Iterator[tuple[str, Iterator[bytes]]]:
+        """The named members in chunks. Each can be read only until the next is asked for."""
+
+
+def read_member(archive: Archive, name: str) -> bytes:
+    """A small member, whole."""
+    for _, chunks in archive.stream([name]):
+        data = bytearray()
+        for chunk in chunks:
+            data += chunk
+            if len(data) > _limits.TEXT:
+                raise BinaryError(_limits.too_large(f"{name} in {archive.filename}", _limits.TEXT).message)
+        return bytes(data)
+    raise BinaryError(f"Cannot read {archive.filename}: it has no {name}.")
+
+
+@contextmanager
+def _reading(filename: str, damage: tuple[type[Exception], ...]) -> Iterator[None]:
+    try:
+        yield
+    except GpuenvError:
+        raise
+    except damage as error:
+        raise BinaryError(f"Cannot read {filename}: {error or type(error).__name__}.") from None
+
+
+def _chunks(filename: str, member: IO[bytes], damage: tuple[type[Exception], ...]) -> Iterator[bytes]:
+    with _reading(filename, damage):
+        while chunk := member.read(_CHUNK):
+            yield chunk
+
+
+class WheelArchive:
+    def __init__(self, filename: str, file: IO[bytes] | RemoteFile) -> None:
+        self.filename, self._file = filename, file
+        with _reading(filename, _DAMAGE):
+            self._zip = zipfile.ZipFile(cast("IO[bytes]", file))
+        entries = self._zip.infolist()
+        _limits.check_archive(filename, file.seek(0, io.SEEK_END), sum(e.file_size for e in entries), len(entries))
+        self.names = [entry.filename for entry in self._zip.infolist() if not entry.filename.endswith("/")]
+
+    @property
+    def sizes(self) -> dict[str, int]:
+        return {entry.filename: entry.file_size for entry in self._zip.infolist()}
+
+    def stream(self, names: Collection[str]) -> Iterator[tuple[str, Iterator[bytes]]]:
+        for entry in self._zip.infolist():
+            if entry.filename in names:
+                if isinstance(self._file, RemoteFile):
+                    self._file.expect(entry.header_offset + _LOCAL_HEADER + entry.compress_size)
+                with _reading(self.filename, _DAMAGE):
+                    member = self._zip.open(entry)
+                with member:
+                    yield entry.filename, _chunks(self.filename, member, _DAMAGE)
+
+
+class CondaArchive:
+    """A `.conda` or `.tar.bz2` file. Neither has an index, so every call to `stream` is a pass over the file."""
+
+    # Which zstd module raises depends on the release of conda-package-streaming.
+    _damage = (Exception,)
+
+    def __init__(self, path: Path) -> None:
+        self.filename, self._path = path.name, path
+        self.names = [entry.name for _, entry in self._entries(("info", "pkg"))]
+
+    def stream(self, names: Collection[str]) -> Iterator[tuple[str, Iterator[bytes]]]:
+        left = set(names)
+        for tar, entry in self._entries({"info" if name.startswith("info/") else "pkg" for name in names}):
+            if entry.name in left and (member := tar.extractfile(entry)):
+                yield entry.name, _chunks(self.filename, member, self._damage)
+                left.remove(entry.name)
+                if not left:
+                    return
+
+    def _entries(self, components: Collection[str]) -> Iterator[tuple[tarfile.TarFile, tarfile.TarInfo]]:
+        # Imported here: every `lock` loads this module, and only a maintainer reads conda packages.
+        from conda_package_streaming.package_streaming import stream_conda_component
+
+        # A .tar.bz2 is one stream, whichever component is asked for.
+        for component in components if self.filename.endswith(".conda") else list(components)[:1]:
+            with _reading(self.filename, self._damage), self._path.open("rb") as file:
+                packed = self._path.stat().st_size
+                for count, (tar, entry) in enumerate(stream_conda_component(self._path, file, component)):
+                    _limits.check_archive(self.filename, packed, entry.offset + entry.size, count)
+                    if entry.isfile():
+                        yield tar, entry

@@ -1,0 +1,115 @@
+"""Measuring a wheel or a conda package on disk."""
+
+from __future__ import annotations
+
+import hashlib
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import IO
+
+from gpuenv._base.errors import InputError
+from gpuenv._base.json_toml import parse_json
+from gpuenv._base.simple_index import Link
+from gpuenv._catalog.binaries.archives import CondaArchive, WheelArchive, read_member
+from gpuenv._catalog.binaries.errors import BinaryError
+from gpuenv._catalog.database.measured import Record
+from gpuenv._catalog.harvest.measure import measure
+from gpuenv._catalog.harvest.metadata import conda_requirements, wheel_metadata, wheel_requirements
+from gpuenv._catalog.harvest.recipes import HarvestRecipes, load_recipes
+from gpuenv._catalog.harvest.wheels import PublishedWheels, offers, parse_wheels
+from gpuenv._core.model import PLATFORMS, parse_version
+
+
+def measure_file(path: Path, source: str = "pypi", *, recipes: HarvestRecipes | None = None) -> Record:
+    """The record of one file. `source` says where a wheel is offered; a conda package's is always conda."""
+    recipes = recipes or load_recipes()
+    if not path.name.endswith((".whl", ".conda", ".tar.bz2")):
+        raise InputError(f"{path} is not a wheel or a conda package (.whl, .conda or .tar.bz2).")
+    file, digest = open_local(path, None)
+    with file:
+        record = _wheel(path, file, source, recipes) if path.suffix == ".whl" else _conda(path, recipes)
+    return replace(record, sha256=digest, size=path.stat().st_size)
+
+
+def open_local(path: Path, sha256: str | None) -> tuple[IO[bytes], str]:
+    """The file and its hash, which is computed unless an index has given it."""
+    try:
+        file = path.open("rb")
+        return file, sha256 or hashlib.file_digest(file, "sha256").hexdigest()
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror or error}.") from None
+
+
+def listed_record(framework: str, source: str, parts: Sequence[PublishedWheels]) -> Record:
+    """What the file names say about a distribution and its companions, all of which must be installable."""
+    wheel = parts[0].wheel
+    limits = [part.pythons for part in parts if part.pythons]
+    floor = max((part.floor for part in parts if part.floor), key=parse_version, default=None)
+    return Record(
+        framework=framework,
+        package=wheel.package,
+        version=wheel.version,
+        source=source,
+        platform=wheel.platform,
+        artifact=wheel.link.filename,
+        sha256=wheel.link.sha256 or "",
+        variant=wheel.variant,
+        yanked=any(part.yanked for part in parts),
+        pythons=tuple(python for python in next(iter(limits), ()) if all(python in limit for limit in limits)),
+        glibc=floor if wheel.platform.startswith("linux") else None,
+        macos=floor if wheel.platform.startswith("osx") else None,
+    )
+
+
+def _wheel(path: Path, file: IO[bytes], source: str, recipes: HarvestRecipes) -> Record:
+    archive = WheelArchive(path.name, file)
+    link = Link(path.name, path.absolute().as_uri(), requires_python=wheel_metadata(archive).get("requires_python", ""))
+    found = offers(parse_wheels(link, recipes.pythons))
+    if not found or found[0].wheel.is_pure:
+        raise InputError(f"{path.name} is not named as a wheel for ordinary CPython on {', '.join(PLATFORMS)}.")
+    wheel = found[0].wheel
+    if recipes.foreign_variants.fullmatch(wheel.variant or ""):
+        raise InputError(f"{path.name} is built for another maker's GPUs.")
+    for recipe in recipes.frameworks.values():
+        for distribution in recipe.distributions:
+            if distribution.name == wheel.package:
+                listed = listed_record(recipe.framework, source, found[:1])
+                return measure(listed, distribution, [archive], wheel_requirements(archive, recipes), recipes)
+    raise InputError(f"{wheel.package} is not part of a framework that gpuenv knows.")
+
+
+def _conda(path: Path, recipes: HarvestRecipes) -> Record:
+    archive = CondaArchive(path)
+    try:
+        index = parse_json(read_member(archive, "info/index.json"), path.name)
+        name, platform, build = str(index["name"]), index["subdir"], str(index["build"])
+        version, depends = parse_version(index["version"]).public, [spec.strip() for spec in index.get("depends", ())]
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        raise BinaryError(f"Cannot read {path.name}: its info/index.json is invalid ({error!r}).") from None
+    recipe = next((recipe for recipe in recipes.frameworks.values() if name in recipe.conda), None)
+    if recipe is None:
+        raise InputError(f"{name} is not part of a framework that gpuenv knows.")
+    if platform not in PLATFORMS:
+        raise InputError(f"{path.name} is for {platform}, which is not one of {', '.join(PLATFORMS)}.")
+
+    def needs(pattern: str) -> str | None:
+        return next((found[1] for spec in depends if (found := re.match(pattern, spec))), None)
+
+    python = needs(r"python_abi (\d+\.\d+)")
+    listed = Record(
+        framework=recipe.framework,
+        package=name,
+        version=version,
+        source="conda",
+        platform=platform,
+        artifact=path.name,
+        sha256="",
+        variant=build,
+        pythons=(python,) if python else (),
+        glibc=needs(r"__glibc >=(\d+\.\d+)"),
+        macos=needs(r"__osx >=(\d+\.\d+)"),
+    )
+    tracked = [spec for spec in depends if recipes.is_tracked(spec.partition(" ")[0])]
+    return measure(listed, None, [archive], list(conda_requirements(tracked)), recipes)

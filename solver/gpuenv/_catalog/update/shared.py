@@ -1,0 +1,147 @@
+"""A site's shared copy: a zip of a folder laid out like `matrices/`, so that only one machine has to measure."""
+
+from __future__ import annotations
+
+import io
+import tempfile
+import zipfile
+import zlib
+from collections.abc import Sequence
+from contextlib import closing
+from importlib.resources.abc import Traversable
+from pathlib import Path
+
+from gpuenv._base import limits as _limits
+from gpuenv._base.atomic import drafting, hold_interrupts
+from gpuenv._base.errors import DatabaseError, InputError
+from gpuenv._base.http import HttpClient, refusal
+from gpuenv._base.index_config import pip_settings, redact
+from gpuenv._base.simple_index import local_path
+from gpuenv._base.text import read_bytes, read_limited, user_path
+from gpuenv._catalog.database import Database
+from gpuenv._catalog.database.layers import SHARED_COPY, Layer, matrix_files
+from gpuenv._catalog.harvest.store import write_records
+
+_MARK = b"Written by gpuenv."
+_FOLDERS = ("frameworks", "measured")
+
+
+def _download(url: str) -> bytes:
+    with closing(HttpClient(pip_settings())) as client:
+        response, data = client.read(url, _limits.TEXT, {})
+    if response.status_code != 200:
+        raise refusal(url, response)
+    return data
+
+
+def _content(file: Traversable) -> bytes:
+    with file.open("rb") as stream:
+        return read_limited(stream, file)
+
+
+def _members(root: Traversable, names: Sequence[str], where: str) -> dict[str, bytes]:
+    """The matrix files under a folder, or under the one folder that an archiver put around it."""
+    visible = [entry for entry in root.iterdir() if entry.name[0] not in "._"]
+    if len(visible) == 1 and visible[0].is_dir() and visible[0].name not in _FOLDERS:
+        root = visible[0]
+    return {path: _content(root.joinpath(path)) for path in matrix_files(root, names, where)}
+
+
+def _read(place: str, names: Sequence[str]) -> dict[str, bytes]:
+    if place.lower().startswith(("http://", "https://")):
+        data = _download(place)
+    elif "://" in place and not place.startswith("file:"):
+        raise InputError(f"Cannot fetch {redact(place)}: only http, https and file addresses can be read.")
+    else:
+        path = (local_path(place) if place.startswith("file:") else None) or user_path(place)
+        if path.is_dir():
+            return _members(path, names, place)
+        data = read_bytes(path)
+    try:
+        entries = (archive := zipfile.ZipFile(io.BytesIO(data))).infolist()
+        if sum(entry.file_size + len(entry.filename) * entry.filename.count("/") for entry in entries) > _limits.TEXT:
+            raise _limits.too_large(f"What {redact(place)} unpacks to", _limits.TEXT)
+        _limits.check_archive(redact(place), len(data), 0, len(entries))
+        return _members(zipfile.Path(archive), names, redact(place))
+    except InputError:
+        raise
+    except Exception:  # zipfile and its decompressors have no common error
+        fix = "Make one with: gpuenv matrix update --export FILE"
+        raise InputError(f"{redact(place)} is not a shared copy: it is not a zip, or it is damaged.", fix) from None
+
+
+def _write_zip(members: dict[str, bytes], path: Path, bundled: Traversable) -> list[str]:
+    """Validate, then replace `path` in one step. Returns the frameworks that the copy has rows for."""
+    names = sorted({Path(name).stem for name in members})
+    with drafting(path) as draft:
+        with zipfile.ZipFile(draft, "w") as archive:
+            archive.comment = _MARK
+            for name, data in sorted(members.items()):
+                archive.writestr(zipfile.ZipInfo(name), data, zipfile.ZIP_DEFLATED)
+        try:
+            trial = Database(bundled, [Layer(draft)])
+            for name in names:
+                trial.framework(name)
+        except DatabaseError as error:
+            raise DatabaseError(error.message.replace(f"{draft}/", ""), error.fix) from None
+        del trial  # which holds the draft open
+        hold_interrupts()
+    return names
+
+
+def import_copy(place: str, cache: Path, database: Database) -> list[str]:
+    """Put a copy in place of the one taken before, unless it is invalid."""
+    members = _read(place, database.names)
+    if not members:
+        raise InputError(f"{redact(place)} has no frameworks/NAME.toml or measured/NAME.json in it.")
+    try:
+        return _write_zip(members, cache / SHARED_COPY, database.root)
+    except DatabaseError as error:
+        raise DatabaseError(f"{redact(place)} was not taken. {error.message}", error.fix) from None
+
+
+def _is_copy(path: Path) -> bool:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return archive.comment == _MARK
+    except (OSError, zipfile.BadZipFile):
+        return False
+
+
+def _own_rows(layers: Sequence[Layer], names: Sequence[str]) -> tuple[dict[str, bytes], set[str]]:
+    """The curated files of the layers, and the frameworks for which they have a file of any kind."""
+    members: dict[str, bytes] = {}
+    owners: dict[str, Path] = {}
+    for layer in layers:
+        try:
+            found = _members(layer.open(), names, str(layer.path))
+        except (DatabaseError, zipfile.BadZipFile, zlib.error) as error:
+            raise DatabaseError(f"Nothing was exported, since {layer.path} cannot be read: {error}") from None
+        for name, data in found.items():
+            owner = owners.setdefault(name, layer.path)
+            if name.startswith("frameworks/") and members.setdefault(name, data) != data:
+                message = f"{owner} and {layer.path} have different {name}, and a copy holds one."
+                raise InputError(message, "Join them in one file, or delete the older one.")
+    return members, {Path(name).stem for name in owners}
+
+
+def export_copy(path: Path, layers: Sequence[Layer], database: Database) -> list[str]:
+    """Write all that the layers add to the bundled data."""
+    if path.exists() and not _is_copy(path):
+        raise InputError(f"{path} exists and is not an earlier copy.", "Choose another name.")
+    members, names = _own_rows(layers, database.names)
+    records = {name: database.records(name) for name in names}
+    if database.warnings:
+        raise DatabaseError("Nothing was exported, since the copy would lack what is damaged.")
+    bundled = Database(database.root)
+    with tempfile.TemporaryDirectory(prefix="gpuenv-") as folder:
+        for name in names:
+            shipped = {record.key: record for record in bundled.records(name)}
+            if added := [record for record in records[name] if record != shipped.get(record.key)]:
+                write_records(Path(folder, "measured"), name, added)
+        members |= _members(Path(folder), database.names, folder)
+    if not members:
+        raise InputError(
+            "There is nothing to export: the bundled data is all that is known.", "Run matrix update first."
+        )
+    return _write_zip(members, path, database.root)

@@ -1,0 +1,1 @@
+"""Turning results into lines for the terminal and keys for JSON."""

@@ -1,0 +1,226 @@
+"""What the rules know about CUDA, drivers and frameworks, as plain values. `_database` fills them in."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Protocol
+
+from gpuenv._core.model import Build, Capability, Evidence, Gpu, Host, Severity, major, matches, parse_version
+
+
+@cache
+def driver_reaches(driver: str, needed: str) -> bool:
+    """Compare as numbers. A bare branch on either side, such as 580, is compared by branch."""
+    have, need = parse_version(driver).release, parse_version(needed).release
+    depth = min(len(have), len(need))
+    return have[:depth] >= need[:depth]
+
+
+@dataclass(frozen=True)
+class Toolkit:
+    version: str
+    driver: Mapping[str, str]  # by system: the first driver that covers this toolkit in full
+    floor: Mapping[str, str]  # by system: the first driver that loads its cubins
+    ptx: str  # the PTX ISA version that it writes
+    oldest: Capability  # the oldest GPU that its compilers and libraries serve
+    evidence: tuple[Evidence, ...]
+
+
+@dataclass(frozen=True)
+class Architecture:
+    name: str
+    capabilities: tuple[Capability, ...]
+    first_driver: str | None
+    last_driver: str | None  # the last branch that drives it, once one is announced
+    integrated: bool  # a Jetson part, to which the desktop rules do not apply
+    evidence: tuple[Evidence, ...]
+    server_cuda: str | None = None  # for a Jetson part: the first CUDA whose builds for Arm servers run on it
+
+
+@dataclass(frozen=True)
+class JetPack:
+    """It also stands for the later releases up to the next row."""
+
+    version: str
+    l4t: str
+    cuda: str
+
+
+@dataclass(frozen=True)
+class Forward:
+    """NVIDIA's forward-compatibility packages, which put a later driver's libraries on an earlier kernel module."""
+
+    branches: Mapping[str, tuple[int, ...]] = field(default_factory=dict)  # by CUDA: those that its package runs on
+    words: frozenset[str] = frozenset()  # a GPU takes them if its name has one of these
+    capabilities: tuple[Capability, ...] = ()  # or, without a name, if only such GPUs have its capability
+
+    def serves(self, gpu: Gpu) -> bool:
+        if gpu.name is None:
+            return gpu.capability in self.capabilities
+        return not self.words.isdisjoint(re.split(r"\W+", gpu.name.lower()))
+
+
+@dataclass(frozen=True)
+class CudaFacts:
+    toolkits: tuple[Toolkit, ...]  # oldest first
+    architectures: tuple[Architecture, ...]
+    families: Mapping[Capability, tuple[Capability, ...]]  # the GPUs that each `f` target fits
+    jetpacks: tuple[JetPack, ...] = ()  # oldest first
+    forward: Forward = Forward()
+
+    def toolkit(self, cuda: str) -> Toolkit | None:
+        return next((toolkit for toolkit in self.toolkits if toolkit.version == cuda), None)
+
+    def native(self, driver: str, system: str) -> Toolkit | None:
+        """The newest toolkit that a driver covers in full."""
+        covered = [t for t in self.toolkits if system in t.driver and driver_reaches(driver, t.driver[system])]
+        return covered[-1] if covered else None
+
+    def of(self, host: Host) -> str | None:
+        """The CUDA that comes with a host's JetPack or driver."""
+        if host.l4t and (jetpack := self.jetpack(host.l4t)):
+            return jetpack.cuda
+        covered = self.native(host.driver, host.driver_system) if host.driver else None
+        return covered.version if covered else None
+
+    def drops(self, driver: str, architecture: Architecture) -> bool:
+        """A branch runs up to the next one: Windows numbers such as 581.57 belong to branch 580."""
+        last = major(architecture.last_driver) if architecture.last_driver else None
+        if last is None or major(driver) <= last:
+            return False
+        return any(last < major(toolkit.driver.get("linux", "0")) <= major(driver) for toolkit in self.toolkits)
+
+    def drives(self, driver: str, capability: Capability | None) -> bool:
+        """False only if the driver is known to be older than a GPU, or to have dropped it."""
+        found = self.architecture(capability) if capability else None
+        return not found or not (self.drops(driver, found) or major(driver) < major(found.first_driver or "0"))
+
+    def first_with_ptx(self, isa: str) -> Toolkit | None:
+        return next((t for t in self.toolkits if parse_version(t.ptx) >= parse_version(isa)), None)
+
+    def architecture(self, capability: Capability) -> Architecture | None:
+        return next((a for a in self.architectures if capability in a.capabilities), None)
+
+    def is_jetson(self, capability: Capability | None) -> bool:
+        return any(a.integrated and capability in a.capabilities for a in self.architectures)
+
+    def server_cuda(self, capability: Capability | None) -> str | None:
+        return next((a.server_cuda for a in self.architectures if capability in a.capabilities), None)
+
+    def jetpack(self, l4t: str) -> JetPack | None:
+        return next((row for row in reversed(self.jetpacks) if parse_version(row.l4t) <= parse_version(l4t)), None)
+
+
+@dataclass(frozen=True)
+class Scope:
+    """The builds that a curated row is about. An empty field does not narrow it."""
+
+    versions: str = ""
+    sources: tuple[str, ...] = ()
+    platforms: tuple[str, ...] = ()
+    cuda: str = ""
+
+    def covers(self, build: Build) -> bool:
+        return (
+            matches(build.version, self.versions)
+            and (not self.sources or build.source in self.sources)
+            and (not self.platforms or build.platform in self.platforms)
+            and (not self.cuda or (build.cuda is not None and matches(build.cuda, self.cuda)))
+        )
+
+
+@dataclass(frozen=True)
+class KnownIssue:
+    """A case where the binary looks fine and the program fails. Conditions are specifiers; all must hold."""
+
+    scope: Scope
+    capabilities: str
+    drivers: str
+    glibc: str
+    python: str
+    runtime: str  # the CUDA of the system, for a build that loads it
+    beside: str | None  # a requirement that another chosen framework meets, such as torch>=2.15
+    plain_install: bool  # gpuenv's own environments avoid it
+    severity: Severity
+    message: str
+    fix: str | None
+    evidence: tuple[Evidence, ...]
+
+
+@dataclass(frozen=True)
+class Constraint:
+    """Limits that a release needs and does not declare, such as numpy<2."""
+
+    scope: Scope
+    pypi: tuple[str, ...]
+    conda: tuple[str, ...]
+    evidence: tuple[Evidence, ...]
+
+
+@dataclass(frozen=True)
+class Install:
+    """What else a working environment needs. In its texts, {version}, {cuda} and {cuda_major} are the build's."""
+
+    scope: Scope
+    pypi: tuple[str, ...]  # installed beside a wheel
+    conda: tuple[str, ...]  # installed beside a conda package
+    from_conda: tuple[str, ...]  # conda specs for requirements of a wheel that have no wheels themselves
+    unused: Mapping[str, str]  # such requirements that it never imports, each with a version to pretend
+    # Set for a build that loads CUDA from elsewhere: the toolkit versions that serve it, as a specifier.
+    toolkit: str | None
+    older_untested: bool  # earlier minors of its major are not known to fail
+    components: tuple[str, ...]  # the parts of that toolkit to install; none if its own requirements are complete
+    extra: str | None  # the extra through which a plain install gets them
+    extra_is_rare: bool  # most people install it without
+    omit: tuple[str, ...]  # globs for requirements of that extra that are not needed, or cannot be had
+    variables: Mapping[str, str]  # set on activation; {toolkit} is the environment's CUDA folder
+    modules: Mapping[str, str]  # import names to provide, each with the installed module that it stands for
+    evidence: tuple[Evidence, ...]
+
+
+@dataclass(frozen=True)
+class Framework:
+    name: str
+    aliases: tuple[str, ...] = ()
+    library: bool = False  # a CUDA library that frameworks load, which nobody requests
+    gpu_only: bool = False  # it can do nothing on a CPU
+    multi_gpu: bool = False  # a library that only work across GPUs loads
+    base: str | None = None  # the framework that this one extends and must be paired with
+    packages: Mapping[str, tuple[str, ...]] | None = None  # the names it goes by, under "conda" and "pypi"
+    recommends: tuple[str, ...] = ()  # packages that users expect beside it and that it does not require
+    builds: tuple[Build, ...] = ()
+    issues: tuple[KnownIssue, ...] = ()
+    constraints: tuple[Constraint, ...] = ()
+    installs: tuple[Install, ...] = ()
+
+    def names(self, manager: str) -> tuple[str, ...]:
+        """The package names that it goes by under "conda" or "pypi"."""
+        return (self.packages or {}).get(manager, ())
+
+
+@dataclass(frozen=True)
+class Defaults:
+    python: str
+    glibc: str
+    macos: str
+    indexes: Mapping[str, str]  # the publishers' own indexes, by source
+
+
+class Facts(Protocol):
+    """All that the rules and the planner may ask."""
+
+    @property
+    def cuda(self) -> CudaFacts: ...
+
+    @property
+    def defaults(self) -> Defaults: ...
+
+    @property
+    def names(self) -> tuple[str, ...]: ...
+
+    def framework(self, name: str) -> Framework: ...
+
+    def __hash__(self) -> int: ...

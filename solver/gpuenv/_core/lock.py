@@ -1,0 +1,106 @@
+"""What a lock holds."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+from gpuenv._core.model import Host
+from gpuenv._core.origins import Binding
+from gpuenv._core.request import Request
+from gpuenv._core.source_location import SourceLocation
+
+
+@dataclass(frozen=True)
+class Source:
+    """What is known of a package that is built as it is installed."""
+
+    location: SourceLocation  # for git, at a commit; a folder is named from the lock's
+    asked: SourceLocation | None = None  # as the request or a requirement has it; None for an sdist from an index
+    requires: tuple[str, ...] = ()
+    build_requires: tuple[str, ...] = ()
+    against: tuple[str, ...] = ()  # the frameworks that its build imports
+    fingerprint: str | None = None  # of what a folder's requirements were read from
+    # Where its own [tool.uv.sources] or Poetry tables take its requirements from.
+    places: tuple[SourceLocation, ...] = ()
+    bindings: tuple[Binding, ...] = ()
+
+
+@dataclass(frozen=True)
+class Package:
+    name: str
+    version: str
+    manager: Literal["conda", "pip"]
+    url: str
+    sha256: str | None
+    md5: str | None = None
+    build: str | None = None
+    dependencies: tuple[tuple[str, str], ...] = ()  # name and constraint
+    size: int | None = field(default=None, compare=False)  # known while resolving; a lock keeps only the totals
+    uploaded: str | None = field(default=None, compare=False)  # likewise
+    source: Source | None = None
+
+    @property
+    def key(self) -> tuple[str, str]:
+        return self.manager, self.name
+
+    @property
+    def identity(self) -> tuple[object, ...]:
+        """Equal for the same content, whichever mirror it came from."""
+        place = self.source.location if self.source and not self.sha256 else None
+        return self.key, self.version, self.build, self.sha256 or self.md5, place
+
+    def depends_on(self, name: str) -> bool:
+        return any(dependency == name for dependency, _ in self.dependencies)
+
+
+def conda_closure(names: Iterable[str], packages: Sequence[Package]) -> list[Package]:
+    """Those conda packages, and all that they depend on."""
+    by_name = {package.name: package for package in packages if package.manager == "conda"}
+    found: dict[str, Package] = {}
+    waiting = list(names)
+    while waiting:
+        if (package := by_name.get(waiting.pop())) and package.name not in found:
+            found[package.name] = package
+            waiting += [dependency for dependency, _ in package.dependencies]
+    return list(found.values())
+
+
+def dependencies_first(packages: Sequence[Package]) -> list[Package]:
+    """An explicit list is linked in the order given. Python leads, since noarch packages are compiled with it."""
+    waiting = {package.name: package for package in packages}
+    ordered = []
+
+    def visit(name: str) -> None:
+        if package := waiting.pop(name, None):
+            for dependency, _ in package.dependencies:
+                visit(dependency)
+            ordered.append(package)
+
+    for name in ("python", *sorted(waiting)):
+        visit(name)
+    return ordered
+
+
+@dataclass(frozen=True)
+class Lock:
+    platform: str
+    python: str  # major.minor
+    packages: tuple[Package, ...]
+    channels: tuple[str, ...] = ()
+    # Only locks that gpuenv wrote have these.
+    request: Request | None = None
+    hosts: tuple[Host, ...] = ()
+    sizes: tuple[tuple[str, int], ...] = ()  # bytes to download, by manager
+
+    def of(self, manager: str) -> list[Package]:
+        return [package for package in self.packages if package.manager == manager]
+
+    @property
+    def is_venv(self) -> bool:
+        return not self.of("conda")
+
+    @property
+    def download_size(self) -> int:
+        return sum(size for _, size in self.sizes)

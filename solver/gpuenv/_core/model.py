@@ -1,0 +1,210 @@
+"""The values that every part of gpuenv shares: hosts, builds and findings. No I/O."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from functools import cache, cached_property
+from typing import Literal, NamedTuple
+
+from packaging.specifiers import SpecifierSet
+from packaging.version import Version
+
+Severity = Literal["error", "warning", "info"]
+Verdict = Literal["works", "caveat", "fails", "unknown"]
+
+PLATFORMS = ("linux-64", "linux-aarch64", "win-64", "osx-arm64", "osx-64")
+# In order of preference between builds that are otherwise equal.
+SOURCES = ("conda", "pypi", "pytorch", "nvidia", "nuget")
+UNKNOWN = "unknown"
+
+
+@cache
+def parse_version(text: str) -> Version:
+    """Parse once: a plan compares the same few hundred versions many times."""
+    return Version(text)
+
+
+_specifiers = cache(SpecifierSet)
+
+
+@cache
+def matches(version: str, specifier: str) -> bool:
+    """Whether a version satisfies a PEP 440 specifier. The empty specifier accepts everything."""
+    return _specifiers(specifier).contains(parse_version(version), prereleases=True)
+
+
+@cache
+def major(version: str) -> int:
+    return parse_version(version).major
+
+
+def canonical_name(name: str) -> str:
+    """As packaging's `canonicalize_name`, whose module would add a tenth to the time of a plan."""
+    return re.sub(r"[-_.]+", "-", name).lower()
+
+
+def patch_level(version: str) -> tuple[int, ...]:
+    """The first three numbers, with zeros for those that are missing."""
+    return (*parse_version(version).release, 0, 0)[:3]
+
+
+class Capability(NamedTuple):
+    """A compute capability, such as 8.6."""
+
+    major: int
+    minor: int
+
+    @classmethod
+    def parse(cls, text: str) -> Capability:
+        found = re.fullmatch(r"([1-9]\d?)\.(\d)", text)
+        if not found:
+            raise ValueError(f"{text!r} is not a compute capability such as 8.6")
+        return cls(int(found[1]), int(found[2]))
+
+    def __str__(self) -> str:
+        return f"{self.major}.{self.minor}"
+
+
+class CodeTarget(NamedTuple):
+    """One image in a fat binary. Written `86`, `90a`, `100f`, `ptx90` or, with its ISA version, `ptx90@8.5`."""
+
+    capability: Capability
+    suffix: str = ""
+    ptx: bool = False
+    isa: str = ""
+
+    @classmethod
+    def parse(cls, text: str) -> CodeTarget:
+        found = re.fullmatch(r"(ptx)?([1-9]\d?)(\d)([af]?)(?:@(\d+\.\d+))?", text)
+        if not found or (found[5] and not found[1]):
+            raise ValueError(f"{text!r} is not a GPU target such as 86, 90a or ptx90@8.5")
+        return cls(Capability(int(found[2]), int(found[3])), found[4], bool(found[1]), found[5] or "")
+
+    def __str__(self) -> str:
+        number = f"{self.capability.major}{self.capability.minor}{self.suffix}"
+        return ("ptx" if self.ptx else "") + number + (f"@{self.isa}" if self.isa else "")
+
+
+@cache
+def parse_targets(text: str) -> frozenset[CodeTarget]:
+    """Read a set of targets separated by spaces."""
+    return frozenset(CodeTarget.parse(word) for word in text.split())
+
+
+@dataclass(frozen=True)
+class Finding:
+    code: str
+    severity: Severity
+    message: str
+    fix: str | None = None
+
+
+def verdict_of(findings: Iterable[Finding]) -> Verdict:
+    """A known failure outranks a gap in our knowledge, which outranks a caveat."""
+    found = list(findings)
+    if any(finding.severity == "error" for finding in found):
+        return "fails"
+    if any(finding.code == UNKNOWN for finding in found):
+        return "unknown"
+    return "caveat" if any(finding.severity == "warning" for finding in found) else "works"
+
+
+@dataclass(frozen=True)
+class Gpu:
+    name: str | None
+    capability: Capability | None
+    memory_mib: int | None = None
+
+    def __str__(self) -> str:
+        if self.name and self.capability:
+            return f"{self.name} ({self.capability})"
+        return self.name or (f"a {self.capability} GPU" if self.capability else "an unidentified GPU")
+
+
+@dataclass(frozen=True)
+class Host:
+    """A machine, probed or described. None means not known.
+
+    With `members` it stands for several machines. The rules judge each member, and the other fields sum them up for
+    the resolvers: every model of GPU, and the oldest driver and glibc. `_fleet` makes and changes such hosts.
+    """
+
+    platform: str
+    glibc: str | None = None
+    macos: str | None = None
+    driver: str | None = None  # 580.95.05, or a bare branch such as 580
+    cuda: str | None = None  # the newest CUDA that the driver covers in full; not an installed toolkit
+    gpus: tuple[Gpu, ...] = ()
+    cpu_features: tuple[str, ...] = ()
+    system_cuda: str | None = None
+    system_cudnn: str | None = None
+    # Why a machine that shows no GPU is probably preparing for one: "login-node" or "cuda-container".
+    stands_in: str | None = None
+    assumed: tuple[str, ...] = ()  # names of the fields above that were neither probed nor given
+    findings: tuple[Finding, ...] = ()
+    wsl: bool = False  # Linux under WSL2, where the driver is Windows'
+    l4t: str | None = None  # a Jetson's release of Jetson Linux, such as 36.4
+    # These two can be long, and hosts are hashed for every build that is judged.
+    names: tuple[str, ...] = field(default=(), hash=False)  # of the machines that are just like this
+    members: tuple[Host, ...] = field(default=(), hash=False)
+
+    @cached_property
+    def kinds(self) -> tuple[Host, ...]:
+        """The distinct machines: the members, or this one alone. Taking the GPUs from a host takes them from all."""
+        if self.gpus or not self.members:
+            return self.members or (self,)
+        return tuple(replace(member, gpus=()) for member in self.members)
+
+    @property
+    def count(self) -> int:
+        """How many machines this stands for."""
+        return sum(member.count for member in self.members) or len(self.names) or 1
+
+    @property
+    def system(self) -> str:
+        """linux, win or osx."""
+        return self.platform.partition("-")[0]
+
+    @property
+    def driver_system(self) -> str:
+        """The system whose version numbers the driver has."""
+        return "win" if self.wsl else self.system
+
+
+@dataclass(frozen=True)
+class Evidence:
+    kind: Literal["measured", "documented", "reported"]
+    where: str  # an artifact's file name if measured, else a URL
+    sha256: str | None = None
+    note: str | None = None
+
+
+@dataclass(frozen=True)
+class Build:
+    """One release of a framework or CUDA library, as one source offers it for one platform."""
+
+    framework: str
+    version: str  # without a local part
+    source: str
+    platform: str
+    package: str  # its name at that source
+    # For wheels, the folder and local version on the publisher's index (cu126, cpu).
+    # For conda, a glob that selects its build strings (cuda129*).
+    variant: str | None = None
+    cuda: str | None = None  # major.minor that it was built with; None for a CPU build
+    cudnn: str | None = None  # the cuDNN releases that it accepts, as a specifier; None if it uses none
+    # A GPU runs the build if it can load some target of *every* set. Empty when not known.
+    code: tuple[frozenset[CodeTarget], ...] = ()
+    pythons: tuple[str, ...] = ()  # empty when any will do
+    glibc: str | None = None
+    macos: str | None = None
+    requires: tuple[str, ...] = ()  # on other frameworks and NVIDIA's packages, without markers
+    owns: tuple[str, ...] = ()  # the shared libraries that it installs, where measured
+    size: int | None = None
+    yanked: bool = False
+    evidence: tuple[Evidence, ...] = ()
+
+    def __str__(self) -> str:
+        return f"{self.framework} {self.version} ({f'CUDA {self.cuda}' if self.cuda else 'CPU'}, {self.source})"

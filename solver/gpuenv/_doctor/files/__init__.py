@@ -1,0 +1,1 @@
+"""Diagnosing an environment or a program's folder from its files, without running them."""

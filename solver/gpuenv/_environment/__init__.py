@@ -1,0 +1,1 @@
+"""Environments on disk: what they hold, installing into them, activating them and verifying them."""

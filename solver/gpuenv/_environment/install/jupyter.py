@@ -1,0 +1,105 @@
+"""Registering an environment as a Jupyter kernel, without undoing the user's edits to it."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import sys
+from contextlib import suppress
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+from gpuenv._base.atomic import replace_file
+from gpuenv._base.prefix import python_in
+from gpuenv._base.text import read_text
+from gpuenv._environment.activation.variables import kernel_variables
+from gpuenv._environment.transaction.user_files import Tell
+from gpuenv._formats.lock.files import keep_copy
+
+PACKAGE = "ipykernel"
+_WRITTEN = "gpuenv_written"  # in the metadata: the spec as gpuenv would have it, by which edits are told
+
+Spec = dict[str, Any]
+
+
+def _kernels() -> Path:
+    """Return the user's own folder of kernels, as jupyter_core finds it."""
+    if chosen := os.environ.get("JUPYTER_DATA_DIR"):
+        return Path(chosen, "kernels")
+    if os.name == "nt":
+        return Path(os.environ.get("APPDATA") or Path.home() / ".jupyter" / "data", "jupyter", "kernels")
+    if sys.platform == "darwin":
+        return Path.home() / "Library" / "Jupyter" / "kernels"
+    return Path(os.environ.get("XDG_DATA_HOME") or Path.home() / ".local" / "share", "jupyter", "kernels")
+
+
+def _read_own(path: Path) -> tuple[Spec, Spec] | None:
+    """Return a spec as it is now and as gpuenv last wrote it, or None if it is not one of gpuenv's."""
+    with suppress(ValueError, LookupError, TypeError, AttributeError):
+        if path.is_file() and "gpuenv" in (spec := json.loads(read_text(path)))["metadata"]:
+            written = spec["metadata"].pop(_WRITTEN, None) or {"argv": list(spec["argv"])}
+            return spec, written
+    return None
+
+
+def _is_available(path: Path, python: Path | None) -> bool:
+    """Tell whether a spec is absent, is this environment's, or is an unedited one whose environment is gone."""
+    if not path.exists():
+        return True
+    own = _read_own(path)
+    if own is None:
+        return False
+    spec, written = own
+    return str(python) in written["argv"] or (spec == written and not Path(written["argv"][0]).exists())
+
+
+def _merged(current: Spec, before: Spec, after: Spec) -> Spec:
+    """Make in `current` the changes from `before` to `after`, except to values that the user has changed."""
+    merged = dict(current)
+    for key in {**before, **after}:
+        if isinstance(current.get(key), dict) and isinstance(after.get(key), dict):
+            merged[key] = _merged(current[key], before.get(key, {}), after[key])
+        elif current.get(key) == before.get(key):
+            if key in after:
+                merged[key] = after[key]
+            else:
+                del merged[key]
+    return merged
+
+
+def register(prefix: Path) -> str:
+    """Write the kernel's spec. Returns its name: the environment's, with a number if another kernel has that."""
+    python, title = python_in(prefix), prefix.name.removeprefix(".venv-").lstrip(".")
+    stem = re.sub(r"[^a-z0-9._-]+", "-", title.lower()).strip("-.") or "gpuenv"
+    names = (stem if number == 1 else f"{stem}-{number}" for number in count(1))
+    name = next(name for name in names if _is_available(_kernels() / name / "kernel.json", python))
+    wanted: Spec = {
+        "argv": [str(python), "-m", "ipykernel_launcher", "-f", "{connection_file}"],
+        "display_name": f"Python ({title}{name.removeprefix(stem)})",
+        "language": "python",
+        "env": kernel_variables(prefix),
+        "metadata": {"debugger": True, "gpuenv": 1},
+    }
+    path = _kernels() / name / "kernel.json"
+    current, written = _read_own(path) or ({}, {})
+    if "env" not in written and current:  # no record was kept, so all that is there may be the user's
+        written = {}
+    spec = _merged(current, written, wanted)
+    spec["metadata"] = {**spec["metadata"], _WRITTEN: wanted}
+    replace_file(path.resolve(), json.dumps(spec, indent=1).encode())
+    return name
+
+
+def unregister(prefix: Path, name: str, tell: Tell) -> None:
+    """Delete the kernel's spec. One that the user has edited is kept beside it, where Jupyter does not look."""
+    path = _kernels() / name / "kernel.json"
+    own = _read_own(path)
+    if own is None or not _is_available(path, python_in(prefix)):
+        return
+    if own[0] != own[1]:
+        tell(keep_copy(path))
+    with suppress(OSError):
+        path.unlink()
+        path.parent.rmdir()

@@ -1,0 +1,18 @@
+"""The frameworks that gpuenv makes environments for: those that it can prove."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from gpuenv._core.facts import Facts
+
+SELFTESTS = Path(__file__).with_name("self-tests")
+
+
+def with_self_test() -> list[str]:
+    """By the names that they are imported under."""
+    return sorted(path.stem.removeprefix("check_") for path in SELFTESTS.glob("check_*.py"))
+
+
+def verifiable_frameworks(facts: Facts) -> tuple[str, ...]:
+    return tuple(name for name in facts.names if (SELFTESTS / f"check_{name.replace('-', '_')}.py").is_file())

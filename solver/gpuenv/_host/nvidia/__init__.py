@@ -1,0 +1,1 @@
+"""Asking NVIDIA's driver about this machine, and reading what its tools print elsewhere."""

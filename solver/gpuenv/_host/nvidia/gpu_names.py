@@ -1,0 +1,174 @@
+"""From a GPU's name, as a person or a driver writes it, to its compute capability. A doubt is an error."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from dataclasses import replace
+from functools import lru_cache
+from typing import NamedTuple
+
+from gpuenv._base.errors import InputError
+from gpuenv._catalog.database import Database
+from gpuenv._catalog.database.gpus import GpuModel, load_gpus
+from gpuenv._core.model import Capability, Gpu
+from gpuenv._host.parse_values import tidy
+
+# Words that narrow a model number down. They may be left out, as long as what remains has one capability.
+_BRANDS = ("geforce", "quadro", "tesla", "grid", "jetson", "tegra", "rtx", "gtx", "gt")
+_SERIES = ("pro", "ada", "blackwell", "pascal", "maxwell", "sff")
+_GLUED_BEFORE = re.compile(rf"\b(nvidia|pro|{'|'.join(_BRANDS)})(?!x\b)(?=\w)")  # not "gt x"
+_GLUED_AFTER = re.compile(r"(?<=\w)(ada|blackwell|rtx|pro|pcie|sxm\d?|nvl)\b")
+# Memory, sockets, cooling, partitions and sales words: none changes the chip's architecture.
+_HARMLESS = re.compile(
+    r"\b(?:nvidia|gpus?|generation|edition|graphics|card|founders|fe|oc|lhr|active|ac|lc|ls"
+    r"|workstation|server|developer kit|superchip|tensor core|nvgpu|mega"
+    r"|\d{1,3} ?gi?b|\d{1,3}g|g?ddr\dx?|hbm\de?|sxm\d?|pcie|pci e|dgxs|hgx|fhhl|nvl\d*|nvlink|mig\b.*|\d\d?[qc]$)\b"
+)
+_LAPTOP = re.compile(r"\b(?:laptop|mobile|notebook|embedded|(?:with )?max ?q(?: design)?)\b")
+_CAPABILITY = re.compile(r"(?:(?:sm|cc|compute)[ _-]?([1-9]\d?)\.?|([1-9]\d?)\.|([1-9]))(\d)[af]?", re.I | re.ASCII)
+_COUNTED = (r"(?P<count>\d{1,3}) ?[x*\u00d7] ?(?P<name>.+)", r"(?P<name>.+?) ?[x*\u00d7:] ?(?P<count>\d{1,3})")
+_ASK_THE_CARD = "its compute capability, as in --gpu 8.6 (`nvidia-smi --query-gpu=compute_cap --format=csv` prints it)"
+_OTHER_VENDORS = {
+    "AMD": r"\b(?:amd|ati|radeon|instinct|firepro|rx ?\d{3,4}|mi\d{2,3}[ax]?|gfx\d\w+|vega)(?![a-z]{4})",
+    "Intel": r"\b(?:intel|arc|iris|uhd|gaudi\d?)\b",
+    "Apple": r"\bapple\b|^m\d(?: (?:pro|max|ultra))?$",
+}
+CUT = "..."
+ONLY_NVIDIA = "gpuenv solves only for NVIDIA's GPUs."
+
+
+class _Name(NamedTuple):
+    model: str  # such as 1080ti
+    words: frozenset[str]  # brands and series
+    laptop: bool
+
+
+def _split(text: str) -> _Name:
+    text = re.sub(r"[\W_]+", " ", re.sub(r"\((?:r|tm)\)", " ", text.lower())).strip()
+    count = 1
+    while count:
+        text, count = _GLUED_BEFORE.subn(r"\1 ", text)
+    text, laptop = _LAPTOP.subn(" ", _HARMLESS.sub(" ", _GLUED_AFTER.sub(r" \1", text)))
+    words = frozenset(text.split()) & {*_BRANDS, *_SERIES}
+    return _Name("".join(word for word in text.split() if word not in words), words, bool(laptop))
+
+
+@lru_cache(maxsize=1)
+def _table(database: Database) -> dict[str, list[tuple[frozenset[str], GpuModel]]]:
+    table: dict[str, list[tuple[frozenset[str], GpuModel]]] = {}
+    for gpu in database.kept("gpus", lambda: load_gpus(database.root / "gpus.toml")):
+        name = _split(gpu.name)
+        table.setdefault(name.model, []).append((name.words, gpu))
+    return table
+
+
+def _plain(text: str) -> str:
+    return re.sub(r"[\W_]+", " ", text.lower()).lstrip().removeprefix("nvidia ")
+
+
+def _complete(database: Database, start: str) -> list[GpuModel]:
+    """The products whose name, as the driver gives it, may start like this."""
+    models = [gpu for entries in _table(database).values() for _, gpu in entries]
+    words = _plain(start)
+    found = [gpu for gpu in models if f"{_plain(gpu.name).rstrip()} ".startswith(words)]
+    # The cut may lie beyond the product, in a socket or a memory size. The last word is then only part of one.
+    while not found and (words := words.rpartition(" ")[0]):
+        found = find(database, words)
+    return [gpu for gpu in found if not gpu.rare] or found or find(database, start)
+
+
+@lru_cache(maxsize=1024)
+def find(database: Database, text: str) -> list[GpuModel]:
+    """Every product that a name may stand for. One that ends in dots was cut by nvidia-smi."""
+    if text.endswith(CUT):
+        return _complete(database, text.rstrip("."))
+    name = _split(text)
+    entries = _table(database).get(name.model, [])
+    found = [gpu for words, gpu in entries if name.words <= words]
+    if not found and name.model[:1].isalpha():
+        # "Tesla A100" and "Quadro RTX A6000" have a brand too many, but their letter already fixes the generation.
+        found = [gpu for words, gpu in entries if name.words.difference(_BRANDS) <= words]
+    if name.model.isdecimal() and "quadro" in name.words and "rtx" not in name.words:
+        found = [gpu for gpu in found if "RTX" not in gpu.name]  # Quadro 6000 is not short for Quadro RTX 6000
+    # Before Pascal, a laptop part often had another chip than the desktop card of its number.
+    return [gpu for gpu in found if gpu.laptop or not name.laptop]
+
+
+def implied_platform(database: Database, gpus: Iterable[Gpu]) -> str | None:
+    """A product may include its CPU."""
+    for gpu in gpus:
+        if database.cuda.is_jetson(gpu.capability):
+            return "linux-aarch64"
+        platforms = {model.platform for model in find(database, gpu.name or "")}
+        if len(platforms) == 1 and (platform := platforms.pop()):
+            return platform
+    return None
+
+
+def other_vendor(name: str) -> str | None:
+    return next((vendor for vendor, words in _OTHER_VENDORS.items() if re.search(words, name, re.IGNORECASE)), None)
+
+
+def with_capability(database: Database, gpu: Gpu, driver: str | None = None) -> Gpu:
+    """Fill in a capability that was not given, if the name settles it among the cards that `driver` could list."""
+    if gpu.capability or not gpu.name:
+        return gpu
+    capabilities = {model.capability for model in find(database, gpu.name)}
+    if driver and len(capabilities) > 1:
+        capabilities = {capability for capability in capabilities if database.cuda.drives(driver, capability)}
+    return replace(gpu, capability=capabilities.pop()) if len(capabilities) == 1 else gpu
+
+
+def parse_gpus(database: Database, text: str) -> tuple[Gpu, ...]:
+    """Read one `--gpu`: a name or a capability, with or without a count."""
+    text = tidy(text)
+    counted = next(filter(None, (re.fullmatch(pattern, text, re.IGNORECASE) for pattern in _COUNTED)), None)
+    if counted is None or find(database, text):  # "Tegra X2" is one GPU
+        return (_parse_gpu(database, text),)
+    if int(counted["count"]) == 0:
+        raise InputError(f"--gpu: {text!r} counts no GPU.", "For a machine without one, pass --cpu.")
+    return (_parse_gpu(database, counted["name"].strip()),) * int(counted["count"])
+
+
+def _parse_gpu(database: Database, text: str) -> Gpu:
+    if number := _CAPABILITY.fullmatch(text):
+        return Gpu(None, _checked(database, Capability(int(number[1] or number[2] or number[3]), int(number[4]))))
+    found = find(database, text)
+    if len({gpu.capability for gpu in found}) == 1:
+        return Gpu(text if text.endswith(CUT) else found[0].name, found[0].capability)
+    if found and text.endswith(CUT):
+        raise InputError(f"--gpu: {text!r} is cut too short to tell the card.", f"Give its name, or {_ASK_THE_CARD}.")
+    if found:
+        choices = _either([f"{gpu.name} ({gpu.capability})" for gpu in found])
+        how = "the full name, or " if len({gpu.name for gpu in found}) > 1 else ""
+        raise InputError(f"--gpu: {text!r} could be {choices}.", f"Give {how}{_ASK_THE_CARD}.")
+    if vendor := other_vendor(text):
+        fix = "For a Mac, pass --platform osx-arm64." if vendor == "Apple" else "For a CPU build, pass --cpu."
+        raise InputError(f"--gpu: {text!r} is an {vendor} GPU, and {ONLY_NVIDIA}", fix)
+    message = f"--gpu: {text!r} is not an NVIDIA GPU that gpuenv knows."
+    if re.search(r"[,;+&]| and ", text):
+        raise InputError(message, f"Repeat --gpu for each GPU, giving its name or {_ASK_THE_CARD}.")
+    table = _table(database)
+    from difflib import get_close_matches
+
+    close = get_close_matches(_split(text).model, table, n=4)
+    names = list(dict.fromkeys(gpu.name for model in close for _, gpu in table[model]))[:4]
+    raise InputError(
+        message, f"Did you mean {_either(names)}? If not, give {_ASK_THE_CARD}." if names else f"Give {_ASK_THE_CARD}."
+    )
+
+
+def _checked(database: Database, capability: Capability) -> Capability:
+    """Let a generation newer than the tables through, but not a CUDA version or a slip within those that they cover."""
+    known = {gpu.capability for entries in _table(database).values() for _, gpu in entries}
+    if capability in known or capability.major > max(known).major or database.cuda.architecture(capability):
+        return capability
+    raise InputError(
+        f"--gpu: no known GPU has compute capability {capability}. It is not the same as a CUDA version.",
+        f"Give the GPU's name, or {_ASK_THE_CARD}.",
+    )
+
+
+def _either(choices: list[str]) -> str:
+    return " or ".join(filter(None, (", ".join(choices[:-1]), choices[-1])))

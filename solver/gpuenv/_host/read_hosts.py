@@ -1,0 +1,110 @@
+"""What `--host` reads: telling the formats apart, and finding each machine in a file."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+
+from gpuenv._base import limits as _limits
+from gpuenv._base.errors import InputError
+from gpuenv._base.json_toml import json_at
+from gpuenv._base.text import decode, read_bytes
+from gpuenv._catalog.database import Database
+from gpuenv._core.model import Host
+from gpuenv._host import pasted
+from gpuenv._host.hostfile import REMAKE, hosts_from_json
+from gpuenv._host.kubernetes import is_kubernetes, read_nodes
+from gpuenv._host.nvidia.gpu_names import ONLY_NVIDIA
+from gpuenv._host.nvidia.pasted_output import read_transcript
+
+_HOST_KEYS = re.compile(r'"(?:gpus|schema|apiVersion)" ?:')
+_OBJECT = re.compile(r'\{\s{0,99}"')
+_BETWEEN = re.compile(r"[\s,]*")
+_DESCRIBE = "Pass the output of nvidia-smi or `gpuenv detect --json`, or describe the machine with --gpu and --driver."
+
+
+def _documents(text: str, where: str, *, amid_text: bool) -> Iterator[object]:
+    """JSON values one after the other, or the objects among prompts and a scheduler's remarks."""
+    position = 0
+    while start := _OBJECT.search(text, position) if amid_text else _BETWEEN.match(text, position):
+        position = start.start() if amid_text else start.end()
+        if position == len(text):
+            return
+        document, position = json_at(text, position, where)
+        yield document
+
+
+def _from_json(document: object, where: str) -> list[Host]:
+    if isinstance(document, dict) and is_kubernetes(document):
+        return read_nodes(document, where)
+    if isinstance(document, list) and document:
+        return [host for item in document for host in hosts_from_json(item, where)]
+    return hosts_from_json(document, where)
+
+
+def _from_documents(documents: list[object], where: str) -> list[Host]:
+    places = (f"{where}, host {number}" if documents[1:2] else where for number in range(1, len(documents) + 1))
+    return [host for document, place in zip(documents, places, strict=True) for host in _from_json(document, place)]
+
+
+def _not_json(text: str, where: str, error: Exception) -> InputError:
+    if text.count('"schema"') > 1:
+        fix = "If several tasks wrote at once, run `srun --label gpuenv detect --json`, which tells their lines apart."
+        return InputError(f"{where} holds several hosts that are cut or mixed up: {error}.", fix)
+    return InputError(f"{where} is not valid JSON: {error}.", REMAKE)
+
+
+def _from_stream(text: str, where: str, local: str, database: Database) -> list[Host]:
+    if not _HOST_KEYS.search(text) and not _OBJECT.match(text.lstrip()):
+        return read_transcript(text, local, database)
+    try:
+        documents = list(_documents(text, where, amid_text=True))
+        # An object that is cut short at its start would leave its GPUs to pass for hosts, and the rest unread.
+        if not documents or text.count('"schema"') > max(len(documents), str(documents).count("'schema'")):
+            raise ValueError("the start of an object is missing")
+    except ValueError as error:
+        raise _not_json(text, where, error) from None
+    return _from_documents(documents, where)
+
+
+def _unrecognised(text: str, where: str) -> InputError:
+    if re.search(r"nvidia-smi'?:? (?:command not found|not found|is not recognized)|not found: nvidia-smi|"
+                 r"'nvidia-smi' (?:not found|is not recognized)", text):  # fmt: skip
+        fix = "If the machine has an NVIDIA GPU, install its driver, or name it with --gpu. Otherwise pass --cpu."
+        return InputError(f"{where} only shows that nvidia-smi is not installed.", fix)
+    if re.search(r"ROCm|AMD-SMI|xpu-smi", text):
+        return InputError(f"{where} describes an AMD or Intel GPU. {ONLY_NVIDIA}", "For a CPU build, pass --cpu.")
+    if re.search(r"^ {0,4}kind: (?:List|Node)|^NAME +STATUS +ROLES|nvidia\.com/gpu", text, re.MULTILINE):
+        return InputError(f"{where} lists a cluster's nodes, but not as JSON.", "Run `kubectl get nodes -o json`.")
+    return InputError(
+        f"{where} shows no GPU or driver in a form that gpuenv reads: it starts {text[:40]!r}.", _DESCRIBE
+    )
+
+
+def read_hosts(path: str, local: str, database: Database) -> list[Host]:
+    """Every machine in a file; `-` is standard input. `local` is the platform to assume if nothing tells it."""
+    where = "standard input" if path == "-" else path
+    text = decode(read_bytes(path, _limits.CLUSTER)).strip()
+    if not text:
+        raise InputError(f"{where} is empty.", _DESCRIBE)
+    if text.startswith(("{", "[")):
+        try:
+            documents = list(_documents(text, where, amid_text=False))
+        except ValueError as error:
+            if len(text) > _limits.TEXT:
+                raise _not_json(text, where, error) from None
+        else:
+            return _from_documents(documents, where)
+    if len(text) > _limits.TEXT:
+        raise _limits.too_large(f"{where} is not plain JSON, and", _limits.TEXT)
+    text, hosts = pasted.clean(text), []
+    for label, stream in pasted.by_label(text).items():
+        name = f"task {label}" if label and label.isdecimal() else label
+        found = _from_stream(stream, f"{where}, {name}" if name else where, local, database)
+        if not found and name:
+            raise _unrecognised(stream, f"{where}, {name},")
+        hosts += [replace(host, names=(name,)) if name and not host.names else host for host in found]
+    if not hosts:
+        raise _unrecognised(text, where)
+    return hosts

@@ -1,0 +1,54 @@
+"""What `check` is asked about: a file, the words of a request, or both."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from gpuenv._base.errors import InputError
+from gpuenv._core.facts import Facts
+from gpuenv._core.request import Request, parse_request
+from gpuenv._formats.readers import Document, Entry, Manifest
+from gpuenv._formats.readers.requested import judged_names
+from gpuenv._formats.readers.specs import conda_entry, pip_entry
+from gpuenv._operations.check.candidates import CHANNEL
+
+
+@dataclass(frozen=True)
+class Question:
+    request: Request  # its wishes are the frameworks named on the command line, so there may be none
+    document: Document | None = None
+    added: tuple[Entry, ...] = ()  # by --with and --pip
+    is_plain: bool = True  # about what an installer would do, and not about named builds alone
+
+    def manifest(self, platform: str, python: str) -> Manifest:
+        manifest = self.document.manifest(platform, python) if self.document else Manifest(channels=(CHANNEL,))
+        return replace(manifest, entries=(*manifest.entries, *self.added))
+
+
+def flags_only(facts: Facts, among: Sequence[str], frameworks: Sequence[str] = (), **options: Any) -> Request:
+    """As `parse_request`, for flags that go with a file and so need not name a framework."""
+    return parse_request(facts, among, frameworks, may_be_empty=True, **options)
+
+
+def ask(
+    facts: Facts,
+    frameworks: Sequence[str] = (),
+    document: Document | None = None,
+    *,
+    python: str | None = None,
+    cuda: str | None = None,
+    cpu: bool = False,
+    conda: Sequence[str] = (),
+    pip: Sequence[str] = (),
+    sources: Sequence[str] = (),
+) -> Question:
+    if not (frameworks or document or conda or pip):
+        raise InputError(
+            "Name a framework or a file.", "For example: --framework torch==2.7.1, --file requirements.txt"
+        )
+    request = flags_only(facts, judged_names(facts), frameworks, python=python, cuda=cuda, cpu=cpu, sources=sources)
+    added = [conda_entry(spec, "--with") for spec in conda] + [pip_entry(spec, "--pip") for spec in pip]
+    is_plain = bool(document or added) or any("[" in text for text in frameworks)
+    return Question(request, document, tuple(filter(None, added)), is_plain)

@@ -1,7 +1,0 @@
-"""The one set of rules: pure functions that judge builds against a host and return findings."""
-
-from gpuenv._rules.machine import judge_host
-from gpuenv._rules.runtime import judge_runtime
-from gpuenv._rules.stack import Stack, judge, judge_build, judge_pair
-
-__all__ = ["Stack", "judge", "judge_build", "judge_host", "judge_pair", "judge_runtime"]

@@ -1,0 +1,152 @@
+import pytest
+from check_samples import CONDAS
+
+from gpuenv._base.errors import InputError
+from gpuenv._cli.project import is_lock
+from gpuenv._core.plan import plan
+from gpuenv._formats.readers.requested import judged_names
+from gpuenv._operations.import_file import adopt, flags_only, loosen
+
+EXPORT = """\
+name: paper
+channels: [pytorch, nvidia, defaults]
+dependencies:
+  - python=3.9.7=h6244533_1
+  - pytorch=2.0.1=py3.9_cuda11.7_cudnn8_0
+  - torchvision=0.15.2=py39_cu117
+  - pytorch-cuda=11.7=h16d0643_5
+  - vs2015_runtime=14.27.29016=h5e58377_2
+  - libpng=1.6.37=h2a8f88b_0
+  - librosa=0.9.2=pyhd8ed1ab_0
+  - bioconda::pysam
+  - pip=21.2.4=py39haa95532_0
+  - pip:
+      - timm[extra]==0.6.7
+      - nvidia-cublas-cu11==11.10.3.66
+      - nvidia-ml-py
+prefix: C:\\Users\\someone\\envs\\paper
+"""
+
+
+@pytest.fixture
+def adopted(bundled, machine, saved):
+    def run(text, gpu="A100", frameworks=(), **flags):
+        among, path = judged_names(bundled), saved(text)
+        adoption = adopt(path, flags_only(bundled, among, frameworks, **flags), machine(gpu), bundled, among)
+        assert path.read_text() == text
+        return adoption
+
+    return run
+
+
+def consents(adoption):
+    return [change.text for change in adoption.changes if change.needs_consent]
+
+
+def wishes(adoption):
+    return list(map(str, adoption.request.frameworks))
+
+
+def test_an_export_that_runs_keeps_its_pins_and_needs_no_consent(adopted):
+    adoption = adopted(EXPORT)
+    assert (adoption.name, wishes(adoption)) == ("paper", ["torch==2.0.1", "torchvision==0.15.2"])
+    assert adoption.request.conda == ("bioconda::pysam", "librosa==0.9.2")
+    assert adoption.request.pip == ("nvidia-ml-py", "timm[extra]==0.6.7")
+    assert not consents(adoption)
+    told = " ".join(change.text for change in adoption.changes)
+    assert all(word in told for word in ("prefix", "defaults", "pytorch-cuda", "vs2015_runtime", "libpng", "cublas"))
+
+
+def test_pins_move_to_the_nearest_release_that_runs(adopted, bundled, machine):
+    adoption = adopted(EXPORT, "RTX 5090", sources=["pypi", "pytorch"])
+    assert wishes(adoption) == ["torch==2.7.0", "torchvision==0.22.0"]
+    assert len(consents(adoption)) == 2
+    assert plan(adoption.request, machine("RTX 5090"), bundled).choice.stack.python == "3.9"
+    assert wishes(adopted("torch==2.9.1", "GTX 1080 Ti", sources=["pypi"])) == ["torch==2.7.1"]
+
+
+def test_python_and_the_variant_give_way_before_the_release(adopted):
+    adoption = adopted("dependencies: [python=3.7, pytorch=2.7.1]")
+    assert (wishes(adoption), adoption.request.python, len(consents(adoption))) == (["torch==2.7.1.*"], "3.9", 1)
+    adoption = adopted("torch==2.7.1+cpu")
+    assert (wishes(adoption), len(consents(adoption))) == (["torch==2.7.1"], 1)
+
+
+def test_flags_outrank_the_file_and_are_never_relaxed(adopted):
+    adoption = adopted(EXPORT, "RTX 5090", ["torch==2.6.0"], python="3.10", pip=["timm==1.0.15"], sources=["pypi"])
+    assert (wishes(adoption)[0], adoption.request.python) == ("torch==2.6.0", "3.10")
+    assert "timm==1.0.15" in loosen(adoption, "").request.pip
+    assert not any("extra" in spec for spec in adoption.request.pip)
+    assert wishes(adopted("transformers", frameworks=["torch"])) == ["torch"]
+    with pytest.raises(InputError, match="names no framework"):
+        adopted("transformers")
+
+
+def test_source_code_is_never_dropped_or_swapped(adopted):
+    adoption = adopted("torch\n-e .\nsix @ file:///tmp/build/80754af9/six/work\n")
+    assert adoption.request.pip == ("six",)
+    assert [place.editable for place in adoption.request.code] == [True]
+    with pytest.raises(InputError, match="line 2") as raised:
+        adopted("torch\nclip @ git+https://user:secret@example.org/clip.git")
+    assert "secret@" not in raised.value.message
+
+
+PIXI = "version: 6\nenvironments:\n default:\n  packages:\n   linux-64:\n   - {0}\npackages:\n- {0}\n  name: acme\n"
+REPOSITORY, COMMIT = "https://example.org/acme.git", "a" * 40
+PYLOCK = 'lock-version = "1.0"\n[[packages]]\nname = "acme"\n'
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        PIXI.format(f"pypi: git+{REPOSITORY}?branch=main#{COMMIT}"),
+        PYLOCK + f'vcs = {{ type = "git", url = "{REPOSITORY}", commit-id = "{COMMIT}" }}',
+        f'[tool.poetry.dependencies]\nacme = {{ git = "{REPOSITORY}", rev = "{COMMIT}" }}',
+        f'[project]\ndependencies = ["acme"]\n[tool.uv.sources]\nacme = {{ git = "{REPOSITORY}", rev = "{COMMIT}" }}',
+    ],
+)
+def test_a_repository_keeps_its_commit(adopted, text):
+    request = adopted(text, frameworks=["torch"]).request
+    assert (request.pip, list(map(str, request.code))) == ((), [f"acme @ git+{REPOSITORY}@{COMMIT}"])
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "acme @ file:///root/gone/acme",
+        PIXI.format("pypi: ./gone"),
+        PIXI.format("conda: ./recipe"),
+        PYLOCK + 'directory = { path = "gone" }',
+        '[project]\ndependencies = ["acme"]\n[tool.uv.sources]\nacme = { workspace = true }',
+        "# Name Version Build Channel\nacme 1.0 dev_0 <develop>",
+        '[{"name": "acme", "version": "1.0", "editable_project_location": "/gone/acme"}]',
+    ],
+)
+def test_source_code_that_cannot_be_had_stops_the_lock(adopted, text):
+    with pytest.raises(InputError, match=r"acme.* cannot be had from here"):
+        adopted(text, frameworks=["torch"])
+
+
+def test_markers_follow_the_python_that_is_chosen(adopted):
+    adoption = adopted('torch==2.0.1\ntomli; python_version < "3.12"\nlegacy-cgi; python_version >= "3.13"')
+    assert (adoption.request.pip, adoption.request.python) == (("tomli",), "3.11")
+
+
+def test_loosening_takes_the_named_pins_then_all_then_stops(adopted):
+    first = loosen(adopted(EXPORT), "Because there is no version of timm==0.6.7 and timmy is gone.")
+    assert (first.request.pip[1], first.request.conda[1]) == ("timm[extra]", "librosa==0.9.2")
+    second = loosen(first, "Could not solve.")
+    assert (second.request.conda, second.request.python) == (("bioconda::pysam", "librosa"), "3.9")
+    assert (len(consents(second)), wishes(second)) == (3, wishes(first))
+    assert loosen(second, "librosa") is None
+
+
+def test_only_a_conda_lock_is_a_lock(saved):
+    assert [name for name, text in CONDAS.items() if is_lock(saved(text))] == ["conda-lock"]
+
+
+@pytest.mark.parametrize("name", ["onnxruntime", "jax", "tensorflow-cpu"])
+def test_a_cpu_package_becomes_the_gpu_build_and_says_so(name, adopted):
+    adoption = adopted(name)
+    assert (wishes(adoption), adoption.request.pip) == ([name.removesuffix("-cpu")], ())
+    assert ["CPU-only" in change.text for change in adoption.changes] == [True]

@@ -1,1 +1,0 @@
-from matrix.parse_once import bundled_files_are_parsed_once  # noqa: F401
