@@ -34,7 +34,7 @@ def _instead_of(package: Package, lock: Lock, found: Inventory) -> str | None:
     if not is_installed(package, present, None):
         build = f" ({present.build})" if present.version == package.version else ""
         return f"{present.version}{build} is installed"
-    for project, _ in present.projects:
+    for project in present.projects:
         wheel = found.get(("pip", project))
         if wheel and all(other.key != wheel.key for other in lock.packages):
             return f"pip's {wheel} is installed over it"

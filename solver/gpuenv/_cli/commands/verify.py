@@ -58,8 +58,9 @@ def chosen_prefix(arguments: Namespace) -> Path:
 def _lost_libraries(prefix: Path, session: Session) -> Iterator[Finding]:
     """The self-tests load only some of the libraries: cuDNN, for one, opens its parts as a program needs them."""
     for package in inventory(prefix).values():
-        if package.lost and is_of_stack(package.name, session.database):
-            names = ", ".join(os.path.basename(path) for path in package.lost[:3]) + ", ..." * bool(package.lost[3:])
+        if package.lost_libraries and is_of_stack(package.name, session.database):
+            lost = package.lost_libraries
+            names = ", ".join(os.path.basename(path) for path in lost[:3]) + ", ..." * bool(lost[3:])
             message = f"{package} has lost {names}. The tests did not need that, but other work may."
             yield Finding("library-missing", "warning", message, f"Install {package.name} again.")
 

@@ -78,7 +78,7 @@ def apply(
     record = readying.result()
     # The name map keeps conda's packages out of the lock. One that it does not know must still not be overwritten.
     found = inventory(prefix)
-    supplied = {name for package in found.values() for name, _ in package.projects}
+    supplied = {name for package in found.values() for name in package.projects}
     wanted = [package for package in changes.install if package.manager == "pip" and package.name not in supplied]
     installers.install_wheels([package for package in wanted if not package.source])
     needs = [runtime_requirements(build, database) for build in builds]

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from packaging.requirements import InvalidRequirement, Requirement
+from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name, canonicalize_version
 
 from gpuenv._base.errors import InputError
@@ -16,37 +16,36 @@ from gpuenv._core.model import Finding, matches
 from gpuenv._core.nvidia.package_names import is_of_stack
 from gpuenv._core.request import conda_name
 from gpuenv._core.rules.audit import packages_of
-from gpuenv._environment.inventory import Installed, Inventory, projects_in
+from gpuenv._environment.inventory import InstalledPackage, Inventory, projects_in
 from gpuenv._formats.readers.model import MarkerEnvironment
 from gpuenv._formats.readers.specs import conda_entry
 
 
 @dataclass(frozen=True)
 class Changes:
-    remove: tuple[Installed, ...]  # those that are replaced included
+    remove: tuple[InstalledPackage, ...]  # those that are replaced included
     install: tuple[Package, ...]
     notes: tuple[Finding, ...] = ()
 
 
-def _requirements(package: Installed, lock: Lock) -> Iterator[Requirement]:
-    for text in package.requires:
+def _requirements(package: InstalledPackage, lock: Lock) -> Iterator[Requirement]:
+    for requirement in package.requires:
         try:
-            requirement = Requirement(text)
             if MarkerEnvironment(lock.platform, lock.python).meets(str(requirement.marker or ""), package.name):
                 yield requirement
-        except (InvalidRequirement, InputError):
+        except InputError:
             continue  # installers have let such metadata through
 
 
-def _needed(roots: Iterable[Installed], found: Inventory, lock: Lock) -> dict[tuple[str, str], Installed]:
+def _needed(roots: Iterable[InstalledPackage], found: Inventory, lock: Lock) -> dict[tuple[str, str], InstalledPackage]:
     """All that some packages depend on, each with the one that wants it. What the lock holds ends the walk."""
     projects, locked = projects_in(found), {package.key for package in lock.packages}
-    needed: dict[tuple[str, str], Installed] = {}
+    needed: dict[tuple[str, str], InstalledPackage] = {}
     waiting = [(root, root) for root in roots]
     while waiting:
         package, root = waiting.pop()
         if package.manager == "conda":
-            keys = [("conda", conda_name(text)) for text in package.requires]
+            keys = [("conda", conda_name(text)) for text in package.depends]
         else:
             names = (canonicalize_name(requirement.name) for requirement in _requirements(package, lock))
             keys = [projects[name][0].key for name in names if name in projects and ("pip", name) not in locked]
@@ -57,13 +56,13 @@ def _needed(roots: Iterable[Installed], found: Inventory, lock: Lock) -> dict[tu
     return needed
 
 
-def is_installed(package: Package, present: Installed | None, root: Path | None) -> bool:
+def is_installed(package: Package, present: InstalledPackage | None, root: Path | None) -> bool:
     """Tell whether what is present is the locked release. `root` is the lock's folder, if it is known."""
     if present is None:
         return False
     if package.source and package.source.location.kind == "folder":
         # Its version is the user's to change.
-        return root is None or present.address == (root / package.source.location.address).resolve().as_uri()
+        return root is None or present.direct_url.address == (root / package.source.location.address).resolve().as_uri()
     if package.manager == "conda":
         return (present.version, present.build) == (package.version, package.build)
     # A build may add a local part to the version that its source code states.
@@ -71,13 +70,13 @@ def is_installed(package: Package, present: Installed | None, root: Path | None)
     return canonicalize_version(version) == canonicalize_version(package.version)
 
 
-def _in_the_way(package: Package, found: Inventory, locked: set[tuple[str, str]]) -> list[Installed]:
+def _in_the_way(package: Package, found: Inventory, locked: set[tuple[str, str]]) -> list[InstalledPackage]:
     """The conda packages outside the lock that hold the same project as a locked PyPI package."""
     others = (other for key, other in found.items() if package.manager == "pip" and key not in locked)
     return [other for other in others if package.name in dict(other.projects)]
 
 
-def by_hand(old: Lock, found: Inventory) -> list[Installed]:
+def by_hand(old: Lock, found: Inventory) -> list[InstalledPackage]:
     locked = {package.key for package in old.packages}
     return [package for key, package in found.items() if key not in locked]
 
@@ -102,7 +101,7 @@ def changes(
                 continue
             over = rivals
         has_moved = package.key not in before or before[package.key].identity != package.identity
-        is_damaged = present and present.lost and (exact or is_of_stack(package.name, facts))
+        is_damaged = present and present.lost_libraries and (exact or is_of_stack(package.name, facts))
         if not (has_moved or over or is_damaged) and is_installed(package, present, root):
             continue
         if present and not (has_moved or exact or package.source or is_of_stack(package.name, facts)):
@@ -128,7 +127,7 @@ def changes(
     own = [p for p in dropped if not is_of_stack(p.name, facts) and not is_installed(before[p.key], p, None)]
     stay = [p for p in [*(by_hand(old, found) if old else ()), *own] if p.key not in remove]
     needed = _needed(stay, found, new)
-    kept: dict[Installed, list[str]] = {}
+    kept: dict[InstalledPackage, list[str]] = {}
     for present in dropped:
         if present.key in needed and not (present.manager == "pip" and present.name in supplied):
             kept.setdefault(needed[present.key], []).append(present.name)
@@ -140,7 +139,7 @@ def changes(
     return Changes(tuple(remove.values()), tuple(install), tuple(notes))
 
 
-def unmet(package: Installed, found: Inventory, lock: Lock) -> list[str]:
+def unmet(package: InstalledPackage, found: Inventory, lock: Lock) -> list[str]:
     """The requirements of an installed package that the environment does not meet."""
 
     def conda_lacks(text: str) -> bool:
@@ -161,6 +160,6 @@ def unmet(package: Installed, found: Inventory, lock: Lock) -> list[str]:
             return False
 
     if package.manager == "conda":
-        return list(filter(conda_lacks, package.requires))
+        return list(filter(conda_lacks, package.depends))
     projects = projects_in(found)
     return [f"{r.name}{r.specifier}" for r in _requirements(package, lock) if pip_lacks(r)]

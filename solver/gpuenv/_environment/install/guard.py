@@ -76,7 +76,7 @@ def _constraints(
     stack = [package for package in lock.packages if is_of_stack(package.name, facts)]
     pins = {package.name: f"==={package.version}" for package in stack if package.manager == "pip"}
     for package in stack:
-        for name, version in found[package.key].projects if package.manager == "conda" else ():
+        for name, version in found[package.key].projects.items() if package.manager == "conda" else ():
             pins[name] = f"==={version}"
             yield f"--no-binary {name}"  # PyPI's wheel of the same version is another build
     for build in builds:

@@ -19,7 +19,7 @@ from gpuenv._core.request import conda_name
 from gpuenv._environment.activation.variables import constraints_file
 from gpuenv._environment.install.changes import by_hand, unmet
 from gpuenv._environment.install.installers import Installers, succeed
-from gpuenv._environment.inventory import Installed, Inventory, inventory, projects_in
+from gpuenv._environment.inventory import InstalledPackage, Inventory, inventory, projects_in
 from gpuenv._environment.transaction.user_files import carry_over_files
 from gpuenv._formats.guard_settings import inherit_settings
 
@@ -37,11 +37,12 @@ def _install(lines: Sequence[str], lock: Lock, installers: Installers) -> Proces
         return installers.uv("install", "-r", wanted, *limits, *index_options(), env=activated(installers.prefix))
 
 
-def _line(package: Installed, prefix: Path, *, pinned: bool) -> str:
+def _line(package: InstalledPackage, prefix: Path, *, pinned: bool) -> str:
     """One that came from an address keeps it, unless the guard names another: the index's may be a stranger's."""
     is_guarded = re.search(rf"(?m)^{re.escape(package.name)}[= ]", read_text(constraints_file(prefix)))
-    if package.address and (pinned or not (is_guarded and package.address.partition("#")[0].endswith(".whl"))):
-        return f"-e {package.address}" if package.editable else f"{package.name} @ {package.address}"
+    address = package.direct_url.address
+    if address and (pinned or not (is_guarded and address.partition("#")[0].endswith(".whl"))):
+        return f"-e {address}" if package.direct_url.editable else f"{package.name} @ {address}"
     return f"{package.name}=={package.version}" if pinned else package.name
 
 
@@ -53,7 +54,7 @@ def _inherit_activation(prefix: Path, old: Path) -> None:
             replace_file(new, new.read_bytes() + own[1])
 
 
-def _reinstall(packages: Sequence[Installed], lock: Lock, installers: Installers, fix: str) -> None:
+def _reinstall(packages: Sequence[InstalledPackage], lock: Lock, installers: Installers, fix: str) -> None:
     """If one does not fit at its version, the others still keep theirs."""
     if _install([_line(package, installers.prefix, pinned=True) for package in packages], lock, installers).status == 0:
         return
@@ -65,7 +66,7 @@ def _reinstall(packages: Sequence[Installed], lock: Lock, installers: Installers
         succeed(_install([line], lock, installers), f"Reinstalling {packages[0]}", fix)
 
 
-def carry_over(packages: Sequence[Installed], lock: Lock, installers: Installers) -> Iterator[Finding]:
+def carry_over(packages: Sequence[InstalledPackage], lock: Lock, installers: Installers) -> Iterator[Finding]:
     """Put them into an environment that had to be made anew: at their versions if they fit, else at any."""
     locked, fix = {package.name for package in lock.packages}, "Uninstall it, or keep the Python with --python."
     old = installers.prefix / OLD
@@ -75,7 +76,7 @@ def carry_over(packages: Sequence[Installed], lock: Lock, installers: Installers
         yield Finding("files-carried", "info", f"Your own files are in the new environment too: {some_of(carried)}.")
     packages = [package for package in packages if package.name not in locked]
     conda = [package for package in packages if package.manager == "conda"]
-    wanted = {package.name for package in conda} - {conda_name(text) for p in conda for text in p.requires}
+    wanted = {package.name for package in conda} - {conda_name(text) for p in conda for text in p.depends}
     if wanted and installers.conda is None:
         message = f"A venv cannot take the conda packages that were installed by hand: {', '.join(sorted(wanted))}."
         raise Refused(message, "Choose another place with -p, or give them up with --force.")
@@ -97,7 +98,7 @@ def carry_over(packages: Sequence[Installed], lock: Lock, installers: Installers
 def mend(before: Inventory, lock: Lock, installers: Installers) -> Iterator[Finding]:
     """Move those that the change has left with unmet requirements, as torchvision is by a new torch."""
 
-    def broken(found: Inventory) -> dict[Installed, list[str]]:
+    def broken(found: Inventory) -> dict[InstalledPackage, list[str]]:
         own = (package for package in by_hand(lock, found) if package.key in before)
         lacks = {p: [text for text in unmet(p, found, lock) if text not in unmet(p, before, lock)] for p in own}
         return {package: texts for package, texts in lacks.items() if texts}

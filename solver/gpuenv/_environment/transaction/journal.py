@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gpuenv._core.lock import Package
-from gpuenv._environment.inventory import Installed
+from gpuenv._environment.inventory import InstalledPackage
 from gpuenv._environment.transaction.ownership import InstalledRelease
 
 _FORMAT = 2
@@ -21,7 +21,7 @@ class Journal:
     linked: tuple[str, ...] = ()  # links that lead out of the environment to folders with its packages
 
     @classmethod
-    def of(cls, install: Iterable[Package | Installed], remove: Iterable[Installed] = ()) -> Journal:
+    def of(cls, install: Iterable[Package | InstalledPackage], remove: Iterable[InstalledPackage] = ()) -> Journal:
         return cls(
             install=frozenset(
                 InstalledRelease.of(package.manager, package.name, package.version) for package in install
