@@ -69,6 +69,13 @@ def test_a_framework_among_the_extras_is_judged_as_one():
     assert (asked.accepts_python("3.12"), asked.accepts_python("3.13")) == (True, False)
 
 
+@pytest.mark.parametrize(
+    "spec", ["pytorch[version='>=2.7']", 'conda-forge::pytorch-gpu[version=">=2.7"]', "pytorch >=2.7 *"]
+)
+def test_a_framework_in_any_of_condas_spellings(spec):
+    assert request("--with", spec) == request("--framework", "torch>=2.7")
+
+
 def test_the_flags_of_a_request_give_the_same_request():
     asked = request(*shlex.split("--framework torch==2.7.1+cu126 --python '>=3.11' --pip 'timm>=1' --source pytorch"))
     assert request(*shlex.split(asked.as_flags())) == asked

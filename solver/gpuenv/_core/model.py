@@ -206,5 +206,26 @@ class Build:
     yanked: bool = False
     evidence: tuple[Evidence, ...] = ()
 
+    @property
+    def is_cpu(self) -> bool:
+        """Tell whether this is a CPU build, with no CUDA code at all."""
+        return not self.cuda
+
+    @property
+    def cuda_major(self) -> int | None:
+        """Return the major version of the CUDA that it was built with, or None for a CPU build."""
+        return major(self.cuda) if self.cuda else None
+
+    @property
+    def cuda_order(self) -> tuple[int, ...]:
+        """Return a key that sorts builds by their CUDA, with CPU builds first."""
+        return parse_version(self.cuda).release if self.cuda else ()
+
+    @property
+    def is_measured(self) -> bool:
+        """Tell whether its facts were read from its files, and not only from its publisher's documents."""
+        return any(evidence.kind == "measured" for evidence in self.evidence)
+
     def __str__(self) -> str:
-        return f"{self.framework} {self.version} ({f'CUDA {self.cuda}' if self.cuda else 'CPU'}, {self.source})"
+        device = "CPU" if self.is_cpu else f"CUDA {self.cuda}"
+        return f"{self.framework} {self.version} ({device}, {self.source})"

@@ -13,6 +13,7 @@ from packaging.version import InvalidVersion
 
 from gpuenv._base.errors import InputError
 from gpuenv._base.limits import check_spec
+from gpuenv._core.conda_spec import parse_conda_spec, split_channel
 from gpuenv._core.facts import Facts, Framework
 from gpuenv._core.model import SOURCES, canonical_name, matches, parse_version
 from gpuenv._core.origins import Origins
@@ -150,20 +151,22 @@ def parse_framework_spec(text: str, facts: Facts, among: Sequence[str]) -> Frame
 
 
 def conda_name(spec: str) -> str:
-    """The package that a conda spec such as `conda-forge::numpy>=2` names."""
-    found = _SPEC.fullmatch(spec.rpartition("::")[2].strip())
+    """Return the name, in lower case, that a conda spec or a pip requirement starts with."""
+    found = re.match(r"\w[\w.-]*", split_channel(spec)[1].strip(), re.ASCII)
     if not found:
         raise InputError(f"--with {spec!r} is not a conda package such as pandas or 'pandas>=2'.")
-    return found[1].lower()
+    return found[0].lower()
 
 
 def conda_versions(spec: str) -> str:
-    """The version part of a conda spec, as a PEP 440 specifier."""
-    versions = spec.rpartition("::")[2].strip()[len(conda_name(spec)) :]
-    try:
-        return _specifier(versions)
-    except InvalidSpecifier:
-        raise InputError(f"gpuenv cannot translate the version in --with {spec!r}.", "Leave out the build.") from None
+    """Return the version of a conda spec as one PEP 440 specifier, or raise `InputError` if it says more than that."""
+    parsed = parse_conda_spec(spec)
+    problem = f"gpuenv cannot translate the version in --with {spec!r}."
+    if parsed.build or parsed.options:
+        raise InputError(problem, "Leave out the build.")
+    if len(parsed.specifiers) != 1:
+        raise InputError(problem, f"Give one range of versions, as in '{parsed.name}>=1.2,<2'.")
+    return _specifier(parsed.specifiers[0])
 
 
 def _pip_requirement(spec: str) -> Requirement:
