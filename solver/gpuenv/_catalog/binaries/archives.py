@@ -1,4 +1,4 @@
-"""Wheels and conda packages behind one interface: list the members, stream some of them."""
+"""Wheels, conda packages and installed files behind one interface: list the members, stream some of them."""
 
 from __future__ import annotations
 
@@ -7,8 +7,8 @@ import lzma
 import tarfile
 import zipfile
 import zlib
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Protocol, cast
 
@@ -23,15 +23,17 @@ _DAMAGE = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, RuntimeErro
 
 
 class Archive(Protocol):
+    """A set of named files that can be read in chunks."""
+
     filename: str
     names: list[str]
 
     def stream(self, names: Collection[str]) -> Iterator[tuple[str, Iterator[bytes]]]:
-        """The named members in chunks. Each can be read only until the next is asked for."""
+        """Yield the named members in chunks. Each can be read only until the next is asked for."""
 
 
 def read_member(archive: Archive, name: str) -> bytes:
-    """A small member, whole."""
+    """Return the whole of a small member."""
     for _, chunks in archive.stream([name]):
         data = bytearray()
         for chunk in chunks:
@@ -44,6 +46,7 @@ def read_member(archive: Archive, name: str) -> bytes:
 
 @contextmanager
 def _reading(filename: str, damage: tuple[type[Exception], ...]) -> Iterator[None]:
+    """Turn the errors that mean a damaged archive into a BinaryError."""
     try:
         yield
     except GpuenvError:
@@ -53,22 +56,28 @@ def _reading(filename: str, damage: tuple[type[Exception], ...]) -> Iterator[Non
 
 
 def _chunks(filename: str, member: IO[bytes], damage: tuple[type[Exception], ...]) -> Iterator[bytes]:
+    """Yield an open member piece by piece."""
     with _reading(filename, damage):
         while chunk := member.read(_CHUNK):
             yield chunk
 
 
 class WheelArchive:
+    """A wheel on disk or on a server. Of a remote one, only the members that are read are downloaded."""
+
     def __init__(self, filename: str, file: IO[bytes] | RemoteFile) -> None:
-        self.filename, self._file = filename, file
+        self.filename = filename
+        self._file = file
         with _reading(filename, _DAMAGE):
             self._zip = zipfile.ZipFile(cast("IO[bytes]", file))
         entries = self._zip.infolist()
-        _limits.check_archive(filename, file.seek(0, io.SEEK_END), sum(e.file_size for e in entries), len(entries))
-        self.names = [entry.filename for entry in self._zip.infolist() if not entry.filename.endswith("/")]
+        unpacked = sum(entry.file_size for entry in entries)
+        _limits.check_archive(filename, packed=file.seek(0, io.SEEK_END), unpacked=unpacked, members=len(entries))
+        self.names = [entry.filename for entry in entries if not entry.filename.endswith("/")]
 
     @property
     def sizes(self) -> dict[str, int]:
+        """The unpacked size of each member."""
         return {entry.filename: entry.file_size for entry in self._zip.infolist()}
 
     def stream(self, names: Collection[str]) -> Iterator[tuple[str, Iterator[bytes]]]:
@@ -89,7 +98,8 @@ class CondaArchive:
     _damage = (Exception,)
 
     def __init__(self, path: Path) -> None:
-        self.filename, self._path = path.name, path
+        self.filename = path.name
+        self._path = path
         self.names = [entry.name for _, entry in self._entries(("info", "pkg"))]
 
     def stream(self, names: Collection[str]) -> Iterator[tuple[str, Iterator[bytes]]]:
@@ -102,14 +112,34 @@ class CondaArchive:
                     return
 
     def _entries(self, components: Collection[str]) -> Iterator[tuple[tarfile.TarFile, tarfile.TarInfo]]:
-        # Imported here: every `lock` loads this module, and only a maintainer reads conda packages.
+        """Yield the files of the package's `info` or `pkg` part, or both."""
+        # Imported here for start-up time: every `lock` loads this module, and few runs read a conda package.
         from conda_package_streaming.package_streaming import stream_conda_component
 
-        # A .tar.bz2 is one stream, whichever component is asked for.
-        for component in components if self.filename.endswith(".conda") else list(components)[:1]:
+        if not self.filename.endswith(".conda"):
+            components = list(components)[:1]  # a .tar.bz2 is one stream, whichever component is asked for
+        for component in components:
             with _reading(self.filename, self._damage), self._path.open("rb") as file:
                 packed = self._path.stat().st_size
                 for count, (tar, entry) in enumerate(stream_conda_component(self._path, file, component)):
                     _limits.check_archive(self.filename, packed, entry.offset + entry.size, count)
                     if entry.isfile():
                         yield tar, entry
+
+
+class InstalledFiles:
+    """Files on disk, as an archive whose members are named by their paths. One that cannot be read is empty."""
+
+    def __init__(self, paths: Iterable[str]) -> None:
+        self.filename = "the installed files"
+        self.names = list(paths)
+
+    def stream(self, names: Collection[str]) -> Iterator[tuple[str, Iterator[bytes]]]:
+        for name in names:
+            yield name, self._chunks(name)
+
+    @staticmethod
+    def _chunks(name: str) -> Iterator[bytes]:
+        with suppress(OSError), open(name, "rb") as file:
+            while chunk := file.read(_CHUNK):
+                yield chunk

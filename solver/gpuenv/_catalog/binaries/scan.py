@@ -14,36 +14,47 @@ from gpuenv._catalog.binaries.library import Library, read_library
 from gpuenv._catalog.harvest.recipes import Probe
 
 _OVERLAP = 4096  # longer than any match, so that none is lost between two chunks
-_NATIVE = re.compile(r".*\.(so(\.\d+)*|dll|pyd)")
+_NATIVE = re.compile(r"(?i).*\.(so(\.\d+)*|dll|pyd)")
 _SHARED = re.compile(r"lib[^ ]*\.so(\.\d+)*|[^ ]+\.dll")
 
 
 def matching(archive: Archive, patterns: Sequence[str]) -> list[str]:
-    """The members whose paths end as one of the globs does."""
+    """Return the members whose paths end as one of the globs does."""
     return [name for name in archive.names if any(fnmatchcase(f"/{name}", f"*/{pattern}") for pattern in patterns)]
 
 
+def native_members(archive: Archive, patterns: Sequence[str]) -> list[str]:
+    """Return the native libraries among the members that match."""
+    return [name for name in matching(archive, patterns) if _NATIVE.fullmatch(name)]
+
+
 def search(archive: Archive, probes: Iterable[Probe]) -> tuple[str, Probe] | None:
-    """The answer of the first probe that finds its pattern."""
+    """Return the answer of the first probe that finds its pattern, and that probe."""
     for probe in probes:
         for _, chunks in archive.stream(matching(archive, [probe.file])):
-            tail, found = b"", None
-            for chunk in chunks:
-                text = tail + chunk
-                found = probe.pattern.search(text)
-                if found and found.end() < len(text):  # else the next chunk may lengthen the match
-                    break
-                tail = text[-_OVERLAP:]
-            if found:
-                return b".".join(filter(None, found.groups())).decode(errors="replace"), probe
+            if found := _search_chunks(probe.pattern, chunks):
+                answer = b".".join(group for group in found.groups() if group)
+                return answer.decode(errors="replace"), probe
     return None
 
 
+def _search_chunks(pattern: re.Pattern[bytes], chunks: Iterable[bytes]) -> re.Match[bytes] | None:
+    """Find a pattern in a stream, also where it lies across two chunks."""
+    tail = b""
+    found = None
+    for chunk in chunks:
+        text = tail + chunk
+        found = pattern.search(text)
+        if found and found.end() < len(text):  # else the next chunk may lengthen the match
+            break
+        tail = text[-_OVERLAP:]
+    return found
+
+
 def read_libraries(archive: Archive, patterns: Sequence[str]) -> dict[str, Library]:
-    """The matching libraries by path. Each passes through a temporary file, as the parsers need to seek."""
+    """Read the matching libraries, by path. Each passes through a temporary file, as the parsers need to seek."""
     libraries = {}
-    wanted = [name for name in matching(archive, patterns) if _NATIVE.fullmatch(name)]
-    for name, chunks in archive.stream(wanted):
+    for name, chunks in archive.stream(native_members(archive, patterns)):
         try:
             with tempfile.TemporaryDirectory(prefix="gpuenv-") as folder:
                 path = Path(folder, "library")
@@ -56,7 +67,7 @@ def read_libraries(archive: Archive, patterns: Sequence[str]) -> dict[str, Libra
 
 
 def shared_libraries(archives: Iterable[Archive]) -> dict[str, tuple[str, ...]]:
-    """The shared libraries that the archives install, Python's extension modules aside, by folder."""
+    """Return the shared libraries that the archives install, Python's extension modules aside, by folder."""
     folders: dict[str, tuple[str, ...]] = {}
     installed = (re.sub(r"^[^/]+\.data/(purelib|platlib)/", "", name) for archive in archives for name in archive.names)
     for name in sorted(installed):

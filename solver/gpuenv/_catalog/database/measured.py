@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cache
 from importlib.resources.abc import Traversable
+from itertools import chain
 from typing import NamedTuple
 
 from gpuenv._catalog.database.schema import (
@@ -68,6 +69,11 @@ class Record:
         """The shared libraries that it installs."""
         return tuple(f"{folder}/{name}".lstrip("/") for folder, names in self.owns.items() for name in names)
 
+    @property
+    def all_requirements(self) -> tuple[str, ...]:
+        """Its requirements, followed by those of the extras that bring CUDA's libraries."""
+        return tuple(dict.fromkeys(chain(self.requires, *self.extras.values())))
+
     def build(self) -> Build:
         # Tags can promise too much: torch was tagged manylinux1 long after it needed a newer glibc.
         floors = [floor for floor in (self.glibc, *(library.glibc for library in self.libraries)) if floor]
@@ -85,7 +91,7 @@ class Record:
             pythons=self.pythons,
             glibc=max(floors, key=parse_version, default=None),
             macos=self.macos,
-            requires=tuple(dict.fromkeys(sum(self.extras.values(), self.requires))),
+            requires=self.all_requirements,
             owns=self.paths,
             size=self.size,
             yanked=self.yanked,

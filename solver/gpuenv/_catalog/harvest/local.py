@@ -16,9 +16,10 @@ from gpuenv._catalog.binaries.archives import CondaArchive, WheelArchive, read_m
 from gpuenv._catalog.binaries.errors import BinaryError
 from gpuenv._catalog.database.measured import Record
 from gpuenv._catalog.harvest.measure import measure
-from gpuenv._catalog.harvest.metadata import conda_requirements, wheel_metadata, wheel_requirements
+from gpuenv._catalog.harvest.metadata import conda_requirements, wheel_requirements
 from gpuenv._catalog.harvest.recipes import HarvestRecipes, load_recipes
 from gpuenv._catalog.harvest.wheels import PublishedWheels, offers, parse_wheels
+from gpuenv._catalog.wheel_metadata import metadata_of_wheel
 from gpuenv._core.model import PLATFORMS, parse_version
 
 
@@ -65,7 +66,7 @@ def listed_record(framework: str, source: str, parts: Sequence[PublishedWheels])
 
 def _wheel(path: Path, file: IO[bytes], source: str, recipes: HarvestRecipes) -> Record:
     archive = WheelArchive(path.name, file)
-    link = Link(path.name, path.absolute().as_uri(), requires_python=wheel_metadata(archive).get("requires_python", ""))
+    link = Link(path.name, path.absolute().as_uri(), requires_python=metadata_of_wheel(archive).requires_python)
     found = offers(parse_wheels(link, recipes.pythons))
     if not found or found[0].wheel.is_pure:
         raise InputError(f"{path.name} is not named as a wheel for ordinary CPython on {', '.join(PLATFORMS)}.")

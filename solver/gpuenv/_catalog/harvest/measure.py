@@ -1,4 +1,4 @@
-"""From an opened artifact to its record."""
+"""Turning an opened wheel or conda package into its record in `measured/`."""
 
 from __future__ import annotations
 
@@ -12,13 +12,12 @@ from packaging.specifiers import SpecifierSet
 
 from gpuenv._catalog.binaries.archives import Archive
 from gpuenv._catalog.binaries.errors import BinaryError
-from gpuenv._catalog.binaries.scan import read_libraries, search, shared_libraries
+from gpuenv._catalog.binaries.scan import shared_libraries
+from gpuenv._catalog.binary_facts import BinaryFacts, inspect_archives
 from gpuenv._catalog.database.measured import MeasuredLibrary, Record
 from gpuenv._catalog.harvest.metadata import applying
-from gpuenv._catalog.harvest.recipes import Distribution, HarvestRecipe, HarvestRecipes
+from gpuenv._catalog.harvest.recipes import Distribution, HarvestRecipes
 from gpuenv._core.model import parse_version
-
-_CUDNN = re.compile(r"(?i)libcudnn[\w-]*\.so\.(\d+).*|cudnn\w*64_(\d+)\.dll")
 
 
 def measure(
@@ -32,62 +31,78 @@ def measure(
 
     `archives` are its artifact and then its companions. A conda package has no `distribution`.
     """
-    recipe, pythons = recipes.recipe(listed.framework), listed.pythons or recipes.pythons[-1:]
-    requires = applying(requirements, listed.platform, pythons, "")
-    record = replace(listed, requires=requires)
-    if (distribution and distribution.cpu) or listed.platform.startswith("osx") or search(archives[0], recipe.cpu):
+    pythons = listed.pythons or recipes.pythons[-1:]
+    record = replace(listed, requires=applying(requirements, listed.platform, pythons, extra=""))
+    if (distribution and distribution.cpu) or listed.platform.startswith("osx"):
         return record
-    libraries = _libraries(archives, recipe, recipes)
-    stated = search(archives[0], recipe.cuda)
-    has_code = any(library.code for library in libraries)
-    if not has_code and not stated:
-        if _expects_code(record, recipes):
+
+    facts = inspect_archives(archives, recipes.recipe(listed.framework))
+    if not facts.has_code and not facts.stated_cuda:
+        if not facts.says_cpu and _expects_code(record, recipes):
             raise BinaryError(f"Found no GPU code in {listed.artifact}; it is not where this gpuenv looks for it.")
         return record
-    toolkits = [library.toolkit for library in libraries if library.toolkit]
-    cuda = stated[0] if stated else max(toolkits, key=parse_version, default=None)
+    # An import names only a major, which is too little for a record that others will rely on.
+    cuda = facts.stated_cuda or facts.compiled_cuda
     if cuda is None:
         raise BinaryError(f"Cannot tell which CUDA built {listed.artifact}.")
-    extras = {
-        extra: added
-        for extra in (distribution.extras if distribution else ())
-        if (added := tuple(r for r in applying(requirements, listed.platform, pythons, extra) if r not in requires))
-    }
-    record = replace(record, cuda=cuda, extras=extras, libraries=libraries, owns=shared_libraries(archives))
-    return replace(record, cudnn=_cudnn(record, archives[0], recipe, recipes))
+
+    record = replace(
+        record,
+        cuda=cuda,
+        extras=_extras(record, distribution, requirements, pythons),
+        libraries=_libraries(facts, recipes),
+        owns=shared_libraries(archives),
+    )
+    return replace(record, cudnn=_cudnn(record, facts, recipes))
 
 
 def _expects_code(record: Record, recipes: HarvestRecipes) -> bool:
-    """Whether its name or variant says that it is no CPU build."""
+    """Tell whether a record's name or variant says that it is no CPU build."""
     named = re.search(r"cuda|gpu|cu\d", f"{record.package} {record.variant}")
     return bool(named or recipes.nvidia_packages.fullmatch(record.package))
 
 
-def _libraries(
-    archives: Sequence[Archive], recipe: HarvestRecipe, recipes: HarvestRecipes
-) -> tuple[MeasuredLibrary, ...]:
-    found: list[MeasuredLibrary] = []
-    for archive in archives:
-        for path, library in sorted(read_libraries(archive, recipe.libraries).items()):
-            imports = tuple(sorted(filter(recipes.nvidia_libraries.fullmatch, library.linkage.imports)))
-            code = tuple(sorted(library.code.items(), key=lambda entry: (-entry[1], sorted(entry[0]))))
-            entry = MeasuredLibrary(PurePosixPath(path).name, code, imports, library.toolkit, library.linkage.glibc)
-            if (code or imports) and entry._replace(name="") not in [other._replace(name="") for other in found]:
-                found.append(entry)  # a wheel has no symbolic links, so it may hold one library under several names
-    return tuple(found)
+def _extras(
+    record: Record, distribution: Distribution | None, requirements: Sequence[Requirement], pythons: Sequence[str]
+) -> dict[str, tuple[str, ...]]:
+    """Return what each of the extras that bring CUDA's libraries adds to a record's requirements."""
+    if distribution is None:
+        return {}
+    extras = {}
+    for extra in distribution.extras:
+        with_extra = applying(requirements, record.platform, pythons, extra)
+        if added := tuple(requirement for requirement in with_extra if requirement not in record.requires):
+            extras[extra] = added
+    return extras
 
 
-def _cudnn(record: Record, archive: Archive, recipe: HarvestRecipe, recipes: HarvestRecipes) -> str | None:
-    """The best statement there is: a requirement, else what the build says of itself, else the import's major."""
+def _libraries(facts: BinaryFacts, recipes: HarvestRecipes) -> tuple[MeasuredLibrary, ...]:
+    """Return the libraries that hold GPU code or import one of NVIDIA's, each once."""
+    found: dict[MeasuredLibrary, MeasuredLibrary] = {}
+    for path, library in facts.libraries.items():
+        imports = sorted(name for name in library.linkage.imports if recipes.nvidia_libraries.fullmatch(name))
+        commonest_first = sorted(library.code.items(), key=lambda entry: (-entry[1], sorted(entry[0])))
+        entry = MeasuredLibrary(
+            name=PurePosixPath(path).name,
+            code=tuple(commonest_first),
+            imports=tuple(imports),
+            toolkit=library.toolkit,
+            glibc=library.linkage.glibc,
+        )
+        if entry.code or entry.imports:
+            # A wheel has no symbolic links, so it may hold one library under several names.
+            found.setdefault(entry._replace(name=""), entry)
+    return tuple(found.values())
+
+
+def _cudnn(record: Record, facts: BinaryFacts, recipes: HarvestRecipes) -> str | None:
+    """Return the cuDNN that a build needs: by its requirements, or else by its binaries."""
     if recipes.cudnn_packages.fullmatch(record.package):
         return None
-    for required in map(Requirement, sum(record.extras.values(), record.requires)):
+    for required in map(Requirement, record.all_requirements):
         if recipes.cudnn_packages.fullmatch(required.name) and required.specifier:
             return _within_major(required.specifier)
-    if stated := search(archive, recipe.cudnn):
-        return f"=={stated[0]}.*"
-    imported = (_CUDNN.fullmatch(name) for library in record.libraries for name in library.imports)
-    return next((f"=={found[1] or found[2]}.*" for found in imported if found), None)
+    return facts.cudnn
 
 
 def _within_major(accepted: SpecifierSet) -> str:

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterable, Iterator, Sequence
 
-from packaging.metadata import RawMetadata, parse_email
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
-from gpuenv._catalog.binaries.archives import Archive, read_member
+from gpuenv._catalog.binaries.archives import Archive
 from gpuenv._catalog.binaries.errors import BinaryError
 from gpuenv._catalog.harvest.recipes import HarvestRecipes
+from gpuenv._catalog.wheel_metadata import metadata_of_wheel
 
 _MARKERS = ("os_name", "sys_platform", "platform_system", "platform_machine")
 _ENVIRONMENTS = {
@@ -23,24 +22,12 @@ _ENVIRONMENTS = {
 }
 
 
-def wheel_metadata(archive: Archive) -> RawMetadata:
-    # One of torch's wheels spells the folder dist.info.
-    name = next((name for name in archive.names if re.fullmatch(r"[^/]+\.dist[-.]info/METADATA", name)), "METADATA")
-    return parse_email(read_member(archive, name))[0]
-
-
 def wheel_requirements(archive: Archive, recipes: HarvestRecipes) -> list[Requirement]:
-    found = []
-    for text in wheel_metadata(archive).get("requires_dist", ()):
-        name = re.match(r"[\w.-]*", text)
-        if name and recipes.is_tracked(name[0]):
-            try:
-                found.append(requirement := Requirement(text))
-                if requirement.marker:
-                    requirement.marker.evaluate()  # some parse and yet cannot be evaluated
-            except (ValueError, KeyError, RecursionError):
-                raise BinaryError(f"Cannot read {archive.filename}: {text[:200]!r} is not a requirement.") from None
-    return found
+    """Return a wheel's requirements on frameworks and on NVIDIA's packages."""
+    try:
+        return metadata_of_wheel(archive).requirements(recipes.is_tracked)
+    except ValueError as error:
+        raise BinaryError(f"Cannot read {archive.filename}: {error}.") from None
 
 
 def applying(requirements: Iterable[Requirement], platform: str, pythons: Sequence[str], extra: str) -> tuple[str, ...]:
