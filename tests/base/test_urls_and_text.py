@@ -2,7 +2,7 @@ import pytest
 
 from gpuenv._base.credentials import anonymous, authenticated, file_name
 from gpuenv._base.errors import InputError
-from gpuenv._base.text import decode, read_text
+from gpuenv._base.text import clean_pasted, decode, read_text
 
 HOST, TOKEN = "repo.example.org", "ab-0123456789abcdef"
 
@@ -61,7 +61,7 @@ def test_file_name():
     assert file_name(f"https://{HOST}/a/torch-2%2Bcu126.whl?from=a/b#sha256=0") == "torch-2+cu126.whl"
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"])
 def test_text_as_editors_save_it(encoding):
     assert decode("Zoë\r\nb\rc\n".encode(encoding)) == "Zoë\nb\nc\n"
 
@@ -70,3 +70,27 @@ def test_text_as_editors_save_it(encoding):
 def test_an_unreadable_file_is_named(name):
     with pytest.raises(InputError, match=f"Cannot read {name}"):
         read_text(name)
+
+
+@pytest.mark.parametrize(
+    ("data", "words"),
+    [
+        ("torch\n# Zoë\n".encode("cp1252"), "is not UTF-8 text: line 2 "),
+        ("torch\n".encode("utf-16")[:-1], "is not UTF-16-LE text"),
+    ],
+)
+def test_a_file_that_is_not_unicode_is_refused_by_name(data, words, tmp_path):
+    (tmp_path / "requirements.txt").write_bytes(data)
+    with pytest.raises(InputError, match=f"requirements.txt {words}") as raised:
+        read_text(tmp_path / "requirements.txt")
+    assert raised.value.fix == "Save it as UTF-8."
+
+
+def test_a_pasted_file_keeps_its_lines_and_its_own_characters():
+    pasted = "```yaml\n\x1b[1mname\x1b[0m:\xa0\u200b“a&amp;b” <b>\n```\n\x1a"
+    assert clean_pasted(pasted) == "\nname: “a&amp;b” <b>\n\n"
+
+
+def test_pasted_output_loses_its_markup():
+    pasted = "<pre>^[[31mError\x07[0m:&nbsp;“a&lt;b&gt;” \u2013v<br>\uff11</pre>"
+    assert clean_pasted(pasted, is_output=True) == 'Error: "a<b>" -v\n1'

@@ -109,7 +109,7 @@ def test_format_3_still_opens():
         lambda text: text.replace("\n", "\r\n").encode("utf-8-sig"),
         lambda text: text.encode("utf-16"),
         lambda text: text.encode("utf-16-le"),
-        lambda text: f"# Zoë\n{text}".encode("cp1252"),
+        lambda text: f"# Zoë\n{text}".encode(),
         lambda text: text.replace("'1.10'", "1.10").replace("'3.10'", "3.10"),
         lambda text: text.replace("c" * 64, "C" * 64),
         lambda text: text.replace(".whl", f".whl#sha256={'c' * 64}"),
@@ -174,7 +174,7 @@ def test_a_package_locked_twice(read):
 
 @pytest.mark.parametrize("content", ["", "torch==2.7.1\n", "- 1\n", b"\x89PNG\0\1", render_environment(LOCK, "torch")])
 def test_a_file_that_is_no_lock(read, content):
-    with pytest.raises(InputError, match=r"is not (a conda-lock\.yml|valid YAML)"):
+    with pytest.raises(InputError, match=r"is not (a conda-lock\.yml|valid YAML|UTF-8 text)"):
         read(content)
 
 

@@ -201,20 +201,20 @@ def test_files_of_different_platforms(node):
 @pytest.mark.parametrize(
     ("changes", "words"),
     [
-        ({"schema": 2}, "'schema' is 2, and this gpuenv reads format 1"),
-        ({"gpus": None}, "'gpus' is missing"),
-        ({"gpus": "T4"}, "'gpus' must be a list"),
-        ({"gpus": ["T4"]}, "'gpus[0]' must be a JSON object"),
-        ({"gpus": [{}, {"compute_capability": "Ada"}]}, "'gpus[1].compute_capability' is invalid"),
-        ({"gpus": [{"memory_mib": "16 GB"}]}, "'gpus[0].memory_mib' must be a whole number"),
-        ({"platform": None}, "'platform' is missing"),
-        ({"glibc": 2.3}, "'glibc' must be text in quotes"),
-        ({"driver": "12.4"}, "'driver' is invalid: '12.4' looks like a CUDA version"),
-        ({"findings": [BROKEN | {"severity": "fatal"}]}, "'findings[0].severity' is invalid"),
+        ({"schema": 2}, ": 'schema' is 2, and this gpuenv reads format 1"),
+        ({"gpus": None}, ": 'gpus' is missing"),
+        ({"gpus": "T4"}, ": 'gpus' must be a list"),
+        ({"gpus": ["T4"]}, ": item 1 of 'gpus' must be a table of fields"),
+        ({"gpus": [{}, {"compute_capability": "Ada"}]}, ", gpus 2: 'compute_capability' is invalid"),
+        ({"gpus": [{"memory_mib": "16 GB"}]}, ", gpus 1: 'memory_mib' must be a whole number"),
+        ({"platform": None}, ": 'platform' is missing"),
+        ({"glibc": 2.3}, ": 'glibc' must be text in quotes"),
+        ({"driver": "12.4"}, ": 'driver' is invalid: '12.4' looks like a CUDA version"),
+        ({"findings": [BROKEN | {"severity": "fatal"}]}, ", findings 1: 'severity' is invalid"),
     ],
 )
 def test_a_bad_field_is_named(changes, words):
-    with pytest.raises(InputError, match=re.escape(f"node.json: {words}")):
+    with pytest.raises(InputError, match=re.escape(f"node.json{words}")):
         host_from_json(NODE | changes, "node.json")
 
 

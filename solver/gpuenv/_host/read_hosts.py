@@ -9,7 +9,7 @@ from dataclasses import replace
 from gpuenv._base import limits as _limits
 from gpuenv._base.errors import InputError
 from gpuenv._base.json_toml import json_at
-from gpuenv._base.text import decode, read_bytes
+from gpuenv._base.text import read_text
 from gpuenv._catalog.database import Database
 from gpuenv._core.model import Host
 from gpuenv._host import pasted
@@ -85,7 +85,7 @@ def _unrecognised(text: str, where: str) -> InputError:
 def read_hosts(path: str, local: str, database: Database) -> list[Host]:
     """Every machine in a file; `-` is standard input. `local` is the platform to assume if nothing tells it."""
     where = "standard input" if path == "-" else path
-    text = decode(read_bytes(path, _limits.CLUSTER)).strip()
+    text = read_text(path, _limits.CLUSTER).strip()
     if not text:
         raise InputError(f"{where} is empty.", _DESCRIBE)
     if text.startswith(("{", "[")):

@@ -10,7 +10,7 @@ from packaging.utils import parse_wheel_filename
 
 from gpuenv._base.credentials import file_name
 from gpuenv._base.errors import InputError, OutsideError
-from gpuenv._base.text import as_saved, read_text
+from gpuenv._base.text import clean_pasted, read_text
 from gpuenv._base.yaml import compose, construct
 from gpuenv._core.lock import Lock, Package
 from gpuenv._core.model import Host
@@ -52,7 +52,7 @@ def _conda_packages(pins: list[re.Match[str]], host: Host, conda: Conda, path: s
 
 def read_saved(path: str, host: Host, conda: Conda | None) -> Lock:
     """Return the lock of an untouched environment file. It has the file's packages and no request."""
-    text = as_saved(read_text(path))
+    text = clean_pasted(read_text(path))
     platform = re.search(r"(?m)^# Written by gpuenv for ([\w-]+)\.", text)
     if platform and platform[1] != host.platform:
         raise InputError(f"{path} is for {platform[1]}, not for {host.platform}.", _ADOPT)

@@ -61,7 +61,10 @@ def read_log(path: str) -> str:
     if head.startswith(_PACKED):
         raise InputError(f"{where} is an archive, a picture or a program, not a text.", "Give the error as plain text.")
     # The head's first bytes tell the encoding of the tail too.
-    text = decode(head + tail) if skipped is None else _joined(decode(head), skipped, decode(head[:4] + tail))
+    if skipped is None:
+        text = decode(head + tail, errors="replace")
+    else:
+        text = _joined(decode(head, errors="replace"), skipped, decode(head[:4] + tail, errors="replace"))
     if not text.strip():
         raise InputError(f"{where} is empty.", "Errors go to standard error: save them with `COMMAND > log.txt 2>&1`.")
     return redact(text)

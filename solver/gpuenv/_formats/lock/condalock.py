@@ -18,7 +18,7 @@ from gpuenv._base import limits as _limits
 from gpuenv._base.credentials import file_name, set_aside
 from gpuenv._base.errors import InputError
 from gpuenv._base.json_toml import parse_json
-from gpuenv._base.text import as_saved, printable, read_text
+from gpuenv._base.text import clean_pasted, printable, read_text
 from gpuenv._base.yaml import compose, construct, dump_yaml
 from gpuenv._core.fleet import change_each
 from gpuenv._core.lock import Lock, Package
@@ -198,7 +198,7 @@ def _custom(custom: dict[str, Any], key: str, where: str, convert: Callable[[Any
 
 
 def _document(text: str, path: str | Path) -> dict[str, Any]:
-    text = as_saved(text)
+    text = clean_pasted(text)
     if re.search(r"(?m)^<<<<<<< ", text):
         raise InputError(f"{path} has unresolved merge conflicts.", _RESTORE)
     try:

@@ -16,7 +16,7 @@ from packaging.utils import canonicalize_name
 from gpuenv._base import limits as _limits
 from gpuenv._base.errors import InputError
 from gpuenv._base.json_toml import parse_json, parse_toml
-from gpuenv._base.text import as_saved, read_text
+from gpuenv._base.text import clean_pasted, read_text
 from gpuenv._base.yaml import compose, construct
 from gpuenv._formats.readers import listings, locks
 from gpuenv._formats.readers.environment import read_environment
@@ -142,7 +142,7 @@ def _reader(text: str, path: str, read: Read) -> _Reader:
 
 def parse_document(text: str, path: str, read: Read, groups: tuple[str, ...] = ()) -> Document:
     """`read` gives the text of a file that this one includes."""
-    return Document(path, groups, _reader(as_saved(text), path, read))
+    return Document(path, groups, _reader(clean_pasted(text), path, read))
 
 
 def open_document(path: str | os.PathLike[str]) -> Document:
