@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from typing import Literal, NamedTuple
 
 MAKE_ROOM = "Free some space, or use another disk through -p, TMPDIR, UV_CACHE_DIR and CONDA_PKGS_DIRS."
 # What uv, pip, conda, mamba, requests and the system say of a fault, and what to do about it. The first match counts.
@@ -72,10 +73,51 @@ class OutsideError(GpuenvError):
     code = "outside-failure"
 
 
+class Unreachable(OutsideError):
+    """An index or a channel did not answer, refused the login or sent something else than an index."""
+
+    def __init__(
+        self, message: str, fix: str | None = None, *, manager: Literal["conda", "pip"], where: str | None = None
+    ) -> None:
+        super().__init__(message, fix)
+        self.manager = manager
+        self.where = where  # the address of a publisher's index or of a channel; None if it is another, or not known
+
+
+class Causes(NamedTuple):
+    """Why a resolver refused. Packages go by their canonical names, as `canonicalize_name` gives them."""
+
+    # Every package that has a part in the refusal. What the resolver gave up on comes after what it could install.
+    conflicting: tuple[str, ...] = ()
+    # Projects that no index has, and conda packages that were asked for and that no channel has as they were asked for.
+    missing: frozenset[str] = frozenset()
+    # Projects that lack the release that is needed, each with its version, or with None for a range of versions.
+    missing_versions: frozenset[tuple[str, str | None]] = frozenset()
+    # conda packages that another package needs and that no channel has. Virtual packages do not count.
+    missing_dependencies: frozenset[str] = frozenset()
+    # Projects that have a release which would do, but no wheel of it for the platform.
+    no_wheel: frozenset[str] = frozenset()
+
+    @property
+    def has_missing_package(self) -> bool:
+        """Tell whether a package is missing that no other Python would bring."""
+        return bool(self.missing - {"python", "python-abi"})
+
+
+_NO_CAUSES = Causes()
+
+
 class Refused(GpuenvError):
-    """A resolver found no set of packages that meets what it was asked."""
+    """A resolver found no set of packages that meets what it was asked.
+
+    The message is for people. Code decides by `causes`, and passes them on when it raises a refusal in other words.
+    """
 
     code = "package-conflict"
+
+    def __init__(self, message: str, fix: str | None = None, *, causes: Causes = _NO_CAUSES) -> None:
+        super().__init__(message, fix)
+        self.causes = causes
 
 
 class Absent(Refused):

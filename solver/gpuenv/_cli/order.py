@@ -45,7 +45,7 @@ class LockInput:
         """A file's order, changed to get past a refusal. None if it came from flags, or nothing is left to change."""
         if isinstance(refusal, Absent):
             return LockInput(self.from_wheels(), self.files) if self.from_wheels else None
-        looser = loosen(self.adoption, refusal.message) if self.adoption.given else None
+        looser = loosen(self.adoption, refusal.causes) if self.adoption.given else None
         return replace(self, adoption=looser) if looser else None
 
     @property

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 
 from packaging.utils import InvalidWheelFilename, canonicalize_name
 
-from gpuenv._base.errors import InputError
+from gpuenv._base.errors import Causes, InputError
 from gpuenv._base.index_config import publisher_indexes
 from gpuenv._catalog.database import Database
 from gpuenv._catalog.database.as_of import plan_as_of
@@ -298,7 +298,7 @@ def _relaxed(spec: str, *, is_conda: bool) -> tuple[str, str] | None:
     return entry.name, f"{spec.rpartition('::')[0]}::{entry.name}" if "::" in spec else entry.name + extras
 
 
-def loosen(adoption: Adoption, refusal_message: str) -> Adoption | None:
+def loosen(adoption: Adoption, causes: Causes) -> Adoption | None:
     """Free the file's pins that a resolver's refusal names, or all of them if it names none."""
     request, given = adoption.request, adoption.given or Request(())
     options = {
@@ -308,8 +308,7 @@ def loosen(adoption: Adoption, refusal_message: str) -> Adoption | None:
         if spec not in own and (found := _relaxed(spec, is_conda=is_conda))
     }
     patch = re.fullmatch(r"(?:==)?(\d+\.\d+)\.\d+(?:\.\*)?", request.python or "") if not given.python else None
-    words = {canonicalize_name(word.rstrip("._-")) for word in re.findall(r"[A-Za-z0-9_][\w.-]*", refusal_message)}
-    named = {spec: found for spec, found in options.items() if canonicalize_name(found[0]) in words}
+    named = {spec: found for spec, found in options.items() if canonicalize_name(found[0]) in causes.conflicting}
     freed = {spec: text for spec, (_, text) in (named or options).items()}
     changes = [
         Change(f"{spec} becomes {text}, at any version: the resolver refused.", True) for spec, text in freed.items()

@@ -12,10 +12,11 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from gpuenv._base.credentials import anonymous
-from gpuenv._base.errors import Absent, GpuenvError, InputError, OutsideError, Refused
+from gpuenv._base.errors import Absent, Causes, GpuenvError, InputError, OutsideError, Refused, Unreachable
 from gpuenv._catalog.toolchain.packages import SourceEnvironment, Tooling, build_tools
 from gpuenv._core.lock import Lock, Package
 from gpuenv._core.model import Build, Finding, Host, parse_version, verdict_of
+from gpuenv._core.nvidia.package_names import is_of_stack
 from gpuenv._core.plan import Choice, Plan, choices
 from gpuenv._core.plan.explain import conflict
 from gpuenv._core.request import Request, conda_name
@@ -28,7 +29,6 @@ from gpuenv._resolve.hashes import completed
 from gpuenv._resolve.preferences import PreferredPins, held_choices
 from gpuenv._resolve.resolvers import Resolvers
 from gpuenv._resolve.tool_packages import with_tools
-from gpuenv._resolve.uv import Unreachable
 
 __all__ = ["PreferredPins", "Resolved", "Resolvers", "resolve", "resolve_for_source"]
 
@@ -68,7 +68,7 @@ class _Setbacks:
 
     planned: tuple[Build, ...]
     absent: list[Build] = field(default_factory=list)
-    refused: list[tuple[str, str]] = field(default_factory=list)
+    refused: list[tuple[str, Refused]] = field(default_factory=list)
     unreachable: dict[str, Unreachable] = field(default_factory=dict)  # by source
     clashes: list[tuple[Request, str, frozenset[Build]]] = field(default_factory=list)  # each with its Python
 
@@ -95,10 +95,10 @@ class _Setbacks:
             more = f" and {len(absent) - 1} more build{'s' if absent[2:] else ''}" if absent[1:] else ""
             yield Finding("build-unavailable", "info", f"Your channels and indexes lack {absent[0]}{more}.")
         if self.refused:
-            label, reason = self.refused[0]
+            label, refusal = self.refused[0]
             others = len({other for other, _ in self.refused} - {label})
             more = f" (nor could {others} more)" if others else ""
-            yield Finding("build-unavailable", "info", f"{label} could not be locked{more}: {reason}")
+            yield Finding("build-unavailable", "info", f"{label} could not be locked{more}: {_brief(refusal.message)}")
 
     def error(self, sources: Sequence[str]) -> GpuenvError:
         reasons = " ".join(finding.message for finding in self.findings())
@@ -107,7 +107,10 @@ class _Setbacks:
         fix = (
             f"More builds may come with --source {' or --source '.join(others)}." if others and kind is Absent else None
         )
-        return kind(f"No build that runs on this host could be locked. {reasons}".strip(), fix)
+        error = kind(f"No build that runs on this host could be locked. {reasons}".strip(), fix)
+        if isinstance(error, Refused) and self.refused:
+            error.causes = self.refused[0][1].causes
+        return error
 
 
 def _candidates(
@@ -172,7 +175,9 @@ def _attempt(candidate: _Candidate, python: str, plan: Plan, resolvers: Resolver
     names = [build.framework for build in chosen.builds]
     stack, findings = audit(lock, names, plan.problem.host, resolvers.database)
     if verdict_of(findings) == "fails":
-        raise Refused(" ".join(finding.message for finding in findings if finding.severity == "error"))
+        judged = tuple(canonicalize_name(p.name) for p in packages if is_of_stack(p.name, resolvers.database))
+        message = " ".join(finding.message for finding in findings if finding.severity == "error")
+        raise Refused(message, causes=Causes(conflicting=judged))
     if [(b.version, b.cuda) for b in stack.builds] != [(b.version, b.cuda) for b in chosen.builds]:
         raise Refused(f"The resolver delivered another build. {' '.join(finding.message for finding in findings)}")
     return Resolved(lock, stack, (*findings, *candidate.notes, *steps))
@@ -192,14 +197,16 @@ def _try(
         try:
             return _attempt(candidate, python, plan, resolvers)
         except Refused as refusal:
-            resolvers.learn(builds, refusal.message)
+            resolvers.learn(builds, refusal.causes)
             if not resolvers.absent(builds, python):
-                blamed = specs.blamed(builds, refusal.message, resolvers.database)
+                blamed = specs.blamed(builds, refusal.causes, resolvers.database)
                 setbacks.clashes.append((candidate.request, python, blamed))
-                setbacks.refused.append((f"{candidate} for Python {python}", _brief(refusal.message)))
+                setbacks.refused.append((f"{candidate} for Python {python}", refusal))
         except Unreachable as error:
+            if error.manager == "conda":
+                raise
             publishers = [
-                b.source for b in builds if error.index in specs.wheel_indexes([b], resolvers.indexes).values()
+                b.source for b in builds if error.where in specs.wheel_indexes([b], resolvers.indexes).values()
             ]
             if not publishers and candidate.request.pip:
                 raise

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion
 
+from gpuenv._base.errors import Causes
 from gpuenv._catalog.database.conda_pypi_names import Names
 from gpuenv._core.facts import Constraint, Facts, Framework
 from gpuenv._core.lock import Package
@@ -145,9 +146,9 @@ def merged(wanted: Sequence[str]) -> list[str]:
     return [*others, *(f"{name} {','.join(versions)}".strip() for name, versions in bounds.items())]
 
 
-def blamed(builds: Sequence[Build], refusal: str, facts: Facts) -> frozenset[Build]:
+def blamed(builds: Sequence[Build], causes: Causes, facts: Facts) -> frozenset[Build]:
     """The builds behind the packages that a refusal names. Any stack that holds them all would be refused too."""
-    words = {canonicalize_name(word.rstrip("._-")) for word in re.findall(r"[A-Za-z][\w.-]*", refusal)}
+    words = set(causes.conflicting)
 
     def is_named(build: Build) -> bool:
         needs, rows = runtime_requirements(build, facts), list(limits([build], facts))
@@ -156,6 +157,10 @@ def blamed(builds: Sequence[Build], refusal: str, facts: Facts) -> frozenset[Bui
         asked += ["cuda-toolkit", "cudatoolkit"] if needs.components else []
         asked += ["cuda-version"] if build.source == "conda" else []
         named = any(canonicalize_name(conda_name(spec)) in words for spec in asked)
-        return named or bool(build.cudnn and "cudnn" in refusal) or bool(needs.components and "nvidia-" in refusal)
+        return (
+            named
+            or bool(build.cudnn and any("cudnn" in word for word in words))
+            or bool(needs.components and any(word.startswith("nvidia-") for word in words))
+        )
 
     return frozenset(filter(is_named, builds)) or frozenset(builds)

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+
+from packaging.utils import canonicalize_name
 
 from gpuenv._base.errors import Refused
 from gpuenv._core.lock import Package, conda_closure
@@ -19,14 +20,6 @@ from gpuenv._resolve.resolvers import Resolvers
 from gpuenv._resolve.uv import WheelQuery, requirement_names
 
 _PYTHONS_TRIED = 8
-# No other Python helps with a name that does not exist.
-_MISSING = re.compile(
-    r"was not found in the package registry|channels have no (?!python\b)|─ (?!python)\S+ =\* \* does not exist"
-)
-
-
-def is_missing(refusal: Refused) -> bool:
-    return bool(_MISSING.search(refusal.message))
 
 
 @dataclass(frozen=True)
@@ -45,7 +38,7 @@ def _is_stranded(spec: str, request: Request, resolvers: Resolvers) -> bool:
         names = (
             name for wish in request.frameworks for name in resolvers.database.framework(wish.framework).names("conda")
         )
-        return any(re.search(rf"(?<![\w-]){re.escape(name)}(?![\w-])", refusal.message) for name in names)
+        return any(canonicalize_name(name) in refusal.causes.conflicting for name in names)
     return False
 
 
@@ -73,11 +66,13 @@ def _survey(request: Request, pythons: Sequence[str], resolvers: Resolvers) -> E
             return ExtrasSurvey((*packages, *wheels), unsuited=tuple(pythons[: len(refusals)]))
         except Refused as refusal:
             refusals.append(refusal)
-            if is_missing(refusal):
+            if refusal.causes.has_missing_package:
                 break
     if refusals:
         raise Refused(
-            f"The extra packages cannot be resolved. {refusals[0].message}", "Check their names and versions."
+            f"The extra packages cannot be resolved. {refusals[0].message}",
+            "Check their names and versions.",
+            causes=refusals[0].causes,
         )
     return ExtrasSurvey()
 

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 
+from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion
 
 from gpuenv._base.errors import InputError, Refused
@@ -120,7 +121,7 @@ def solve_near(
         except Refused as refusal:
             # One that a free solve would leave as it is cannot be in the way.
             same = {package.name for package in free if package == pins.get(package.name)}
-            named = set(re.findall(r"[\w.+-]+", refusal.message)) & set(pins) - same
+            named = {name for name in pins if canonicalize_name(name) in refusal.causes.conflicting} - same
             if not named:
                 break
             pins = {name: package for name, package in pins.items() if name not in (named - {"python"} or named)}

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 
-from gpuenv._base.errors import Refused
+from packaging.utils import canonicalize_name
+
+from gpuenv._base.errors import Causes, Refused
 from gpuenv._base.uv import installed_pythons
 from gpuenv._catalog.database import Database
 from gpuenv._core.lock import Package
@@ -27,8 +28,6 @@ from gpuenv._resolve.sdists.metadata_cache import SourceMetadataCache
 from gpuenv._resolve.sdists.search import resolve_pypi
 from gpuenv._resolve.user_pins import Pins
 from gpuenv._resolve.uv import WheelQuery, requirement_names
-
-_LACKING = re.compile(r"does not exist|nothing provides (?!__)")
 
 
 @dataclass
@@ -73,20 +72,22 @@ class Resolvers:
         try:
             return resolve_pypi(query, self.located, self.host, self.shelf, self.database)
         except Refused as refusal:
-            self.pins.note_refusal(refusal.message)
+            self.pins.note_refusal(refusal.causes)
             raise
 
-    def learn(self, builds: Sequence[Build], refusal: str) -> None:
+    def learn(self, builds: Sequence[Build], causes: Causes) -> None:
         """Find out what the sources lack. Listing a full channel is slow, so it waits for a first refusal."""
         for build in builds:
-            if build.source != "conda" and f" {build.package} was not found" in refusal:
+            if build.source != "conda" and canonicalize_name(build.package) in causes.missing:
                 self._unlisted.add((build.source, build.variant, build.package, None))
-            elif build.source != "conda" and re.search(rf"no version of {build.package}===?{build.version} ", refusal):
+            elif (
+                build.source != "conda" and (canonicalize_name(build.package), build.version) in causes.missing_versions
+            ):
                 self._unlisted.add((build.source, build.variant, build.package, build.version))
             elif self.conda and build.source == "conda" and build.package not in self._listed:
                 self._listed[build.package] = self.conda.search(build.package, self.host.platform, self.as_of)
         # A mirror may list a build and lack its parts. Or else it would be tried beside every release of the others.
-        if builds[1:] and _LACKING.search(refusal) and not self.absent(builds):
+        if builds[1:] and (causes.missing or causes.missing_dependencies) and not self.absent(builds):
             for build in filter(self._is_incomplete, builds):
                 self._unlisted.add((build.source, build.variant, build.package, build.version))
                 break
@@ -96,7 +97,7 @@ class Resolvers:
             if build.source == "conda":
                 self.solve(specs.merged([*specs.conda_specs([build], self.host, self.database)]))
         except Refused as refusal:
-            return bool(_LACKING.search(refusal.message))
+            return bool(refusal.causes.missing or refusal.causes.missing_dependencies)
         return False
 
     def absent(self, builds: Sequence[Build], python: str | None = None) -> Build | None:
@@ -183,8 +184,7 @@ class Resolvers:
                 return [*packages, *self.wheels(query)]
             except Refused as refusal:
                 # A curated index may not carry a package that is only a courtesy.
-                absent = r"no versions of {0} | {0} was not found"
-                missing = [name for name in optional if re.search(absent.format(name), refusal.message)]
+                missing = [name for name in optional if canonicalize_name(name) in refusal.causes.missing]
                 optional = [name for name in optional if name not in missing]
                 if missing:
                     continue
@@ -206,7 +206,7 @@ class Resolvers:
             for project in specs.supplied_by([package], self.database.package_names)
             if package.name not in moved
             and not is_of_stack(project, self.database)
-            and re.search(rf"(?<![\w.-]){re.escape(project)}[=<>!~]", refusal.message)
+            and project in refusal.causes.conflicting
         }
         supplied = {project: version for project, version in query.supplied.items() if project not in named}
         try:

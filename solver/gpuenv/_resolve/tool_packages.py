@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
+from packaging.utils import canonicalize_name
+
 from gpuenv._base.errors import Refused
 from gpuenv._catalog.toolchain.packages import Tooling
 from gpuenv._core.lock import Package
@@ -33,8 +35,9 @@ def with_tools(
                 resolvers.resolve(stack, python, request)  # if the tools are not to blame, no others will help
             refusals.append(refusal)
             # A solver names what it could install before what it could not.
-            places = {s: refusal.message.rfind(f" {conda_name(s)} ") for s in conda if s in tooling.spare}
-            if max(places.values(), default=-1) >= 0:
-                waiting.insert(0, tooling.without(max(places, key=places.__getitem__)))
+            spare = {str(canonicalize_name(conda_name(spec))): spec for spec in conda if spec in tooling.spare}
+            blamed = [spare[name] for name in refusal.causes.conflicting if name in spare]
+            if blamed:
+                waiting.insert(0, tooling.without(blamed[-1]))
     # The last way asks for the least, so what it lacks is truly lacking.
     raise refusals[-1]

@@ -18,7 +18,7 @@ import yaml
 from packaging.version import InvalidVersion
 
 from gpuenv._base import limits as _limits
-from gpuenv._base.errors import InputError, Refused
+from gpuenv._base.errors import Causes, InputError, Refused
 from gpuenv._base.http import HttpClient, refusal
 from gpuenv._base.index_config import pip_settings, redact
 from gpuenv._base.simple_index import local_path
@@ -232,9 +232,8 @@ class Pins:
         """Return the packages that a pin takes from source code, so that no index serves them."""
         return [Binding(pin.name, code=described(pin)) for pin in self.entries if has_own_place(pin)]
 
-    def note_refusal(self, message: str) -> None:
+    def note_refusal(self, causes: Causes) -> None:
         """Remember the pins on the packages that a resolver's refusal names."""
-        words = {word.rstrip("._-").lower() for word in re.findall(r"[A-Za-z0-9_][\w.-]*", message)}
         for pin in self.entries:
-            if words & {pin.name, *self._projects(pin)}:
+            if not {pin.name, *self._projects(pin)}.isdisjoint(causes.conflicting):
                 self.in_the_way[pin] = None

@@ -19,30 +19,18 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from gpuenv._base.credentials import anonymous, file_name, filled_in, set_aside
-from gpuenv._base.errors import OutsideError, Refused, advice_for
+from gpuenv._base.errors import Causes, Refused
 from gpuenv._base.process import capture
 from gpuenv._base.uv import until, uv_command, uv_environment
 from gpuenv._core.lock import Package
 from gpuenv._core.model import Host
 from gpuenv._core.runtime_requirements import split_requirement
+from gpuenv._resolve import uv_output
 from gpuenv._resolve.indexes.finder import Finder
 from gpuenv._resolve.tags import WheelRanker, uv_platform
 
 _STAND_IN = "-0gpuenv-py3-none-any.whl"
 _ALWAYS_FROM_CONDA = {"pip", "setuptools", "wheel", "packaging"}  # they come with its Python
-_MISSING_EXTRA = re.compile(r"package `([\w.-]+)[^`]*` does not have an extra")
-_NOT_FOUND = re.compile(
-    r"([\w.-]+)\S* was not found in|no versions? of ([\w.-]+)|only ([\w.-]+)\S* (?:is|are) available"
-)
-_NAMED = re.compile(r"(?<![\w.-])([A-Za-z0-9][\w.-]*)(?:\[[^\]]*\])?(?:\{[^}]*\})?(?:==|!=|[<>])")
-
-
-class Unreachable(OutsideError):
-    """An index did not answer."""
-
-    def __init__(self, message: str, index: str | None) -> None:
-        super().__init__(message, advice_for(message) or "Check the network and your pip or uv index settings.")
-        self.index = index  # a publisher's index; None for the user's own
 
 
 class StandIn(NamedTuple):
@@ -97,7 +85,7 @@ def _preferences(versions: Mapping[str, str]) -> str:
 
 def _project(query: WheelQuery) -> str:
     labels = {url: f"publisher-{number}" for number, url in enumerate(dict.fromkeys(query.indexes.values()))}
-    lines = ["[project]", 'name = "gpuenv-request"', 'version = "0"']
+    lines = ["[project]", f'name = "{uv_output.ROOT_PROJECT}"', 'version = "0"']
     lines += [f"dependencies = {json.dumps(query.requirements, ensure_ascii=False)}", "[tool.uv.sources]"]
     lines += [f"{json.dumps(name)} = {{ index = {json.dumps(labels[url])} }}" for name, url in query.indexes.items()]
     for url, label in labels.items():
@@ -148,23 +136,15 @@ def _compile(
         for wheel in (wheel for entry in entries for wheel in _files(entry) if "url" not in wheel):
             wheel["url"] = Path(os.path.abspath(folder / wheel["path"])).as_uri()
         return entries, done.err
-    detail = " ".join(re.sub(r"(?m)^warning: .*$|[\u00d7\u2500-\u257f\u25b6]", "", done.err).split())
-    detail = detail.replace("gpuenv-request", "the request").removeprefix("error: ")
-    if "No solution found" in detail and not re.search(r"40[13] (Unauthorized|Forbidden)", detail):
-        # uv's hints are about options of its own, which the user cannot give here.
-        raise Refused(re.sub(r"^No solution found when resolving dependencies:?( cause:)? | hint: .*", "", detail))
-    if not re.search(r"https?://", detail):
-        raise OutsideError(f"uv stopped: {detail}", advice_for(detail))
-    index = next((url for url in query.indexes.values() if anonymous(url).partition("//")[2] in detail), None)
-    detail = re.sub(r"^No solution found.*? hint: (?=An index)", "", detail)  # it was refused, not empty
-    raise Unreachable(f"The package index could not be read: {detail}", index)
+    raise uv_output.failure(done.err, query.indexes.values())
 
 
 def _package(entry: dict[str, Any], ranker: WheelRanker) -> Package:
     wheels = {file_name(wheel["url"]): (anonymous(wheel["url"]).partition("#")[0], wheel) for wheel in _files(entry)}
     name = ranker.best(list(wheels))
     if name is None:
-        raise Refused(f"{entry['name']} {entry.get('version', '')} has no wheel for this host.")
+        causes = Causes(conflicting=(entry["name"],))
+        raise Refused(f"{entry['name']} {entry.get('version', '')} has no wheel for this host.", causes=causes)
     url, wheel = wheels[name]
     package = Package(entry["name"], name.split("-")[1], "pip", url, wheel.get("hashes", {}).get("sha256"))
     return replace(package, size=wheel.get("size"), uploaded=str(wheel.get("upload-time", "")))
@@ -215,9 +195,9 @@ def _checked_compile(
         try:
             entries, warnings = _compile(query, host, finder, indexed)
         except Refused as refusal:
-            missing = {canonicalize_name("".join(found)) for found in _NOT_FOUND.findall(refusal.message)} - placed
-            named = set(map(canonicalize_name, _NAMED.findall(refusal.message))) - placed
-            if finder.check(missing | named):
+            causes = refusal.causes
+            missing = {*causes.missing, *(name for name, _ in causes.missing_versions)} - placed
+            if finder.check(set(causes.conflicting) - placed - {"python"}):
                 continue
             for name in missing:
                 finder.files_of(name)  # which stops at a sign-in page, where uv sees a project without files
@@ -231,7 +211,8 @@ def _checked_compile(
                 finder.check_taken(entry["name"], [file for file in files if not file.endswith(_STAND_IN)])
         for name in sorted(names & set(query.supplied) - _ALWAYS_FROM_CONDA):
             if finder.is_bound_elsewhere(name):
-                raise Refused(f"{name} has an index of its own, and conda's {name} would take its place.")
+                message = f"{name} has an index of its own, and conda's {name} would take its place."
+                raise Refused(message, causes=Causes(conflicting=(name,)))
         return entries, warnings
 
 
@@ -242,7 +223,7 @@ def resolve_wheels(query: WheelQuery, host: Host, finder: Finder) -> list[Packag
     while True:
         entries, warnings = _checked_compile(query, host, finder, indexed)
         # A stand-in has no extras. For fsspec[http], only the real release says what pip must add to conda's fsspec.
-        lacking = set(_MISSING_EXTRA.findall(warnings)) & set(query.supplied) - indexed
+        lacking = uv_output.packages_without_extra(warnings) & set(query.supplied) - indexed
         if not lacking:
             break
         indexed |= lacking

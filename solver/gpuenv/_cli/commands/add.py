@@ -26,7 +26,6 @@ from gpuenv._core.request_edits import extended
 from gpuenv._core.rules.audit import packages_of
 from gpuenv._core.source_location import parse_location
 from gpuenv._environment.verify.available import verifiable_frameworks
-from gpuenv._resolve.extra_packages import is_missing
 from gpuenv._resolve.indexes.finder import Finder
 
 
@@ -77,9 +76,10 @@ def _more_hosts(project: Project, arguments: Namespace, database: Database) -> I
 
 def _elsewhere(bare: dict[str, list[str]], refusal: Refused) -> Sequence[str]:
     """The packages that their first source does not have, and that have a second."""
-    words = {canonicalize_name(word.rstrip("._-")) for word in re.findall(r"[\w.-]+", refusal.message)}
-    named = (spec for spec in bare if bare[spec][1:] and canonicalize_name(conda_name(spec)) in words)
-    return list(named) if is_missing(refusal) else []
+    named = (
+        spec for spec in bare if bare[spec][1:] and canonicalize_name(conda_name(spec)) in refusal.causes.conflicting
+    )
+    return list(named) if refusal.causes.has_missing_package else []
 
 
 def run(arguments: Namespace, session: Session) -> Report:
@@ -97,7 +97,7 @@ def run(arguments: Namespace, session: Session) -> Report:
             return carry_out(project, report, locks, arguments, session)
         except Refused as refusal:
             if not (moved := _elsewhere(bare, refusal)):
-                if refusals and is_missing(refusal):
+                if refusals and refusal.causes.has_missing_package:
                     raise Refused(f"Neither conda nor PyPI has it. {refusal.message}", refusal.fix) from None
                 raise
             refusals.append(refusal)

@@ -12,12 +12,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
 
+from packaging.utils import canonicalize_name
+
 from gpuenv._base.credentials import anonymous
-from gpuenv._base.errors import InputError, OutsideError, Refused, advice_for
+from gpuenv._base.errors import Causes, InputError, OutsideError, Refused, advice_for
 from gpuenv._base.index_config import pip_settings, redact
 from gpuenv._base.process import EnvironmentChanges, WorkerProcess, capture
 from gpuenv._base.text import read_text
 from gpuenv._base.threads import map_in_threads
+from gpuenv._resolve.conda.mamba_output import tree_causes
 
 Record = dict[str, Any]
 _RETRIES = 3  # mamba's, for one download
@@ -117,7 +120,10 @@ class CondaApi:
         except ValueError:
             raise OutsideError(f"conda's solver stopped:\n{done.err[-1500:].strip()}", advice_for(done.err)) from None
         if "refused" in answer:
-            raise Refused(redact(answer["refused"]).strip())
+            causes = tree_causes(answer["refused"])
+            if missing := tuple(map(canonicalize_name, answer.get("missing", ()))):
+                causes = Causes(conflicting=missing, missing=frozenset(missing))
+            raise Refused(redact(answer["refused"]).strip(), causes=causes)
         if "invalid" in answer:
             raise InputError(f"conda rejects the request: {redact(answer['invalid'])}")
         if "unexpected" in answer:
@@ -193,7 +199,10 @@ class Mamba:
                 plain = capture([self.program, *arguments], {**mamba_environment(), **(env or {})})
                 detail = re.sub(r"(?m)^(critical|error) +libmamba ", "", plain.err).strip()
             kind = Doubtful if gave_up else Refused
-            raise kind(redact(detail if "Could not solve" in detail else "\n".join(answer["solver_problems"])))
+            raise kind(
+                redact(detail if "Could not solve" in detail else "\n".join(answer["solver_problems"])),
+                causes=tree_causes(detail),
+            )
         if re.search(r"MatchSpec|pars(e|ing)", detail) and "json.exception" not in detail:  # that is of an index
             raise InputError(f"{Path(self.program).stem} rejects the request: {redact(detail)}")
         raise unreachable(detail or f"{self.program} ended with status {done.status}")

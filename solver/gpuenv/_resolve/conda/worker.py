@@ -60,13 +60,17 @@ def _answer(question: dict[str, Any]) -> dict[str, Any]:
 def _reply(question: dict[str, Any]) -> dict[str, Any]:
     from conda import CondaError
     from conda.exceptions import PackagesNotFoundError, ResolvePackageNotFound, UnsatisfiableError
+    from conda.models.match_spec import MatchSpec
 
     try:
         return _answer(question)
     except (PackagesNotFoundError, ResolvePackageNotFound) as error:
         # In conda 25.11 the packages are in the map alone.
         missing = error.dump_map().get("packages") or getattr(error, "bad_deps", ())
-        return {"refused": f"The channels have no {', '.join(map(str, missing))}."}
+        return {
+            "refused": f"The channels have no {', '.join(map(str, missing))}.",
+            "missing": [MatchSpec(spec).name for spec in missing],
+        }
     except UnsatisfiableError as error:
         return {"refused": str(error)}
     except ValueError as error:  # conda's invalid specs and versions are ValueErrors

@@ -7,14 +7,12 @@ written into that wheel, and it resolves again.
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from datetime import date, timedelta
 
 from packaging.requirements import Requirement
-from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from gpuenv._base.credentials import file_name
@@ -30,13 +28,6 @@ from gpuenv._resolve.uv import StandIn, WheelQuery, is_stand_in, requirement_nam
 
 _SDISTS_READ = 40
 _ANCIENT = timedelta(days=365)
-_NO_WHEELS = re.compile(r"ha(?:s|ve) no (?:usable wheels|wheels with a matching platform)")
-_NAME = re.compile(r"versions? of ([a-z0-9][\w.-]*)|([a-z0-9][\w.-]*)(?:\[[^\]]*\])?(?:\{[^}]*\})?(?:==|!=|[<>])")
-
-
-def _without_wheels(refusal: str) -> list[str]:
-    before = (_NAME.findall(part) for part in _NO_WHEELS.split(refusal)[:-1])
-    return [canonicalize_name("".join(names[-1])) for names in before if names]
 
 
 def _stand_in(package: Package) -> StandIn:
@@ -129,7 +120,7 @@ class _SdistSearch:
         try:
             self._resolve(*own, f"{package.name}>{parse_version(package.version).public}")
         except Refused as refusal:
-            return [name for name in _without_wheels(refusal.message) if name != package.name]
+            return sorted(refusal.causes.no_wheel - {package.name})
         return []
 
     def run(self) -> list[Package]:
@@ -151,7 +142,7 @@ class _SdistSearch:
             try:
                 packages = self._resolve()
             except Refused as refusal:
-                if not self._offer(_without_wheels(refusal.message)):
+                if not self._offer(sorted(refusal.causes.no_wheel)):
                     raise
             else:
                 if not self._offer_newer(packages):
