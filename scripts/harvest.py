@@ -10,7 +10,7 @@ from pathlib import Path
 from gpuenv._base.errors import GpuenvError, OutsideError
 from gpuenv._base.index_config import default_index
 from gpuenv._catalog.database.measured import Record, load_records
-from gpuenv._catalog.database.schema import specifier
+from gpuenv._catalog.database.schema import check_specifier
 from gpuenv._catalog.harvest.local import measure_file
 from gpuenv._catalog.harvest.recipes import load_recipes
 from gpuenv._catalog.harvest.run import WHEEL_SOURCES, harvest
@@ -21,7 +21,7 @@ from gpuenv._core.model import PLATFORMS
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("frameworks", nargs="*", metavar="FRAMEWORK", help="default: all in matrices/harvest.toml")
-    parser.add_argument("--versions", type=specifier, default="", metavar="SPEC", help="such as '>=2.10'")
+    parser.add_argument("--versions", type=check_specifier, default="", metavar="SPEC", help="such as '>=2.10'")
     parser.add_argument("--platform", action="append", choices=PLATFORMS, default=[])
     parser.add_argument("--source", choices=WHEEL_SOURCES, default="pypi", help="the source to record")
     parser.add_argument("--index", action="append", metavar="URL", help="an index other than pip's default")

@@ -15,8 +15,8 @@ from gpuenv._base.text import read_text
 from gpuenv._catalog.binaries.archives import WheelArchive
 from gpuenv._catalog.binaries.library import read_library
 from gpuenv._catalog.database import Database
-from gpuenv._catalog.harvest.metadata import wheel_metadata
 from gpuenv._catalog.harvest.wheels import parse_wheels
+from gpuenv._catalog.wheel_metadata import metadata_of_wheel
 from gpuenv._core.request import parse_request
 from gpuenv._doctor.logs import diagnose
 from gpuenv._formats.lock import exports
@@ -70,7 +70,7 @@ def _page(path):
 
 def _wheel(path):
     with path.open("rb") as file:
-        wheel_metadata(WheelArchive(_WHEEL, file))
+        metadata_of_wheel(WheelArchive(_WHEEL, file))
     unpack(path, path.with_name("unpacked"), "it")
 
 

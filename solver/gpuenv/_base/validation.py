@@ -176,7 +176,8 @@ def _describe(
     subject = f"'{last}'"
     if isinstance(location[-1], int):
         name, _, number = last.rpartition(" ")
-        subject = f"item {number} of '{name}'"
+        # A parser's complaint quotes the item, so only a wrong type needs the item's number.
+        subject = f"'{name}'" if problem.startswith("is invalid") else f"item {number} of '{name}'"
     return f"{', '.join([str(where), *labels])}: {subject} {problem}."
 
 

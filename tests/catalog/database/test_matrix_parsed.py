@@ -7,7 +7,7 @@ import pytest
 from packaging.requirements import Requirement
 
 from gpuenv._catalog.database import Database, curated
-from gpuenv._catalog.database.cache import Parsed, _sum
+from gpuenv._catalog.database.cache import ParsedCache, _checksum
 from gpuenv._core.runtime_requirements import split_requirement
 from rig.world import site_rows
 
@@ -39,14 +39,14 @@ def test_a_damaged_layer_is_reported_on_every_run(tmp_path):
 
 @pytest.mark.parametrize("harm", ["cut", "foreign", "unwritable"])
 def test_an_entry_that_cannot_be_trusted_is_passed_over(tmp_path, harm):
-    parsed = Parsed(tmp_path / "parsed", [])
+    parsed = ParsedCache(tmp_path / "parsed", [])
     assert parsed.get("key", lambda: "old", lambda: True) == "old"
     entry = tmp_path / "parsed/key"
     if harm == "cut":
         entry.write_bytes(entry.read_bytes()[:-1])
     elif harm == "foreign":
         data = pickle.dumps(os.getcwd)
-        entry.write_bytes(_sum(data, parsed._inputs).to_bytes(4) + data)
+        entry.write_bytes(_checksum(data, parsed._inputs).to_bytes(4) + data)
     else:
         entry.unlink()
         entry.mkdir()

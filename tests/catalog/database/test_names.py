@@ -4,7 +4,8 @@ from pathlib import Path
 import pytest
 
 from gpuenv._base.errors import DatabaseError
-from gpuenv._catalog.database.conda_pypi_names import Names, load_names
+from gpuenv._catalog.database.conda_pypi_names import Names
+from gpuenv._catalog.database.names_file import load_names
 
 HEADER = 'schema = 1\n[evidence.page]\nkind = "reported"\nurl = "https://example.org/names"\n'
 
@@ -53,7 +54,7 @@ def test_package_to_ask_conda_for(names, project, package):
     ("rows", "complaint"),
     [
         ('[[renamed]]\npackages = { a = ["b"] }', "'evidence' is missing"),
-        ('[[renamed]]\nevidence = ["page"]\npackages = { a = "b" }', "'a' must be of type list"),
+        ('[[renamed]]\nevidence = ["page"]\npackages = { a = "b" }', "'a' must be a list"),
         ('[[part]]\nevidence = ["page"]\npackages = { a = ["b>=1"] }', "'a' is invalid"),
         ('[[renamed]]\nevidence = ["page"]\npackages = { a = ["c"], b = ["C"] }', "'b' and a both stand for c"),
         ('[[unrelated]]\nevidence = ["page"]\nconda = ["a", "a"]', "'a' is listed twice"),

@@ -67,7 +67,7 @@ def test_what_a_release_was_tested_with_is_accepted_and_gives_a_recipe(data, dat
     [
         ("schema = 1", "schema = 2", "format 1"),
         ('evidence = ["cuda-10-1"]', "", "'evidence' is missing"),
-        ('cuda = ">=10.2"', 'cuba = ">=10.2"', "'cuba' is not a field"),
+        ('cuda = ">=10.2"', 'cuba = ">=10.2"', "'cuba' is not one of python, cuda"),
         ("{torch_archs}", "{torch_arches}", "not a placeholder"),
         ("BUILD_TEST", '"BUILD; TEST"', "not the name of a variable"),
     ],

@@ -1,4 +1,4 @@
-"""The compatibility database: `matrices/` and the user's layers, validated and turned into the values in `_facts`."""
+"""The compatibility database: `matrices/` and the user's layers, checked and read into `_core.facts`' values."""
 
 from __future__ import annotations
 
@@ -10,16 +10,17 @@ from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
 from gpuenv._base.errors import DatabaseError
-from gpuenv._catalog.database.cache import Parsed
+from gpuenv._catalog.database.cache import ParsedCache
 from gpuenv._catalog.database.layers import SHARED_COPY, Layer, cache_folder, matrix_files, user_layers
 from gpuenv._core.facts import CudaFacts, Defaults, Framework
 from gpuenv._core.model import Build, Finding, parse_version
 
-# The readers are imported where they are called, since a run that finds everything parsed needs none of them.
+# The readers are imported where they are called, for start-up time: a run with a warm cache needs none of them.
 if TYPE_CHECKING:
     from importlib.resources.abc import Traversable
 
     from gpuenv._catalog.database.conda_pypi_names import Names
+    from gpuenv._catalog.database.gpu_models import GpuModel
     from gpuenv._catalog.database.measured import Record
 
 T = TypeVar("T")
@@ -27,24 +28,33 @@ _BUNDLED = Path(import_module("gpuenv.matrices").__path__[0])
 
 
 def framework_names(root: Traversable, folder: str = "frameworks", suffix: str = ".toml") -> list[str]:
-    found = (file.name for file in (root / folder).iterdir()) if (root / folder).is_dir() else ()
-    return sorted(name.removesuffix(suffix) for name in found if name.endswith(suffix) and name[0] != ".")
+    """Return the names, without their suffix, of the files in one folder of the matrices."""
+    if not (root / folder).is_dir():
+        return []
+    names = (file.name for file in (root / folder).iterdir())
+    return sorted(name.removesuffix(suffix) for name in names if name.endswith(suffix) and not name.startswith("."))
+
+
+def _identities(build: Build) -> set[tuple[object, ...]]:
+    """Return the keys by which a site's row can restate a build."""
+    release = parse_version(build.version), build.source, build.platform, build.variant
+    identities: set[tuple[object, ...]] = {(*release, build.cuda)}
+    if build.source == "pypi":  # there, a package name stands for one wheel, whichever CUDA a row gives it
+        identities.add((*release, build.package))
+    return identities
 
 
 def _overridden(builds: Sequence[Build], rows: Sequence[Build]) -> tuple[Build, ...]:
     """Put a site's rows in place of the builds that they restate, measured or not."""
-
-    def identities(build: Build) -> set[tuple[object, ...]]:
-        release = parse_version(build.version), build.source, build.platform, build.variant
-        # On PyPI a package name stands for one wheel, whichever CUDA a row gives it.
-        return {(*release, build.cuda), *([(*release, build.package)] if build.source == "pypi" else [])}
-
-    restated = {identity for row in rows for identity in identities(row)}
-    return (*(build for build in builds if not restated or restated.isdisjoint(identities(build))), *rows)
+    if not rows:
+        return tuple(builds)
+    restated = {identity for row in rows for identity in _identities(row)}
+    kept = [build for build in builds if restated.isdisjoint(_identities(build))]
+    return (*kept, *rows)
 
 
 class Database:
-    """Files are read on first use, so a request pays only for the frameworks that it names."""
+    """The facts about frameworks and CUDA. Files are read on first use, so a request pays only for what it names."""
 
     def __init__(self, root: Traversable | None = None, layers: Sequence[Layer] = ()) -> None:
         self.root: Traversable = root or _BUNDLED
@@ -52,32 +62,40 @@ class Database:
         self._layers = layers
         self._loaded: dict[str, tuple[Framework, tuple[Record, ...]]] = {}
         self._frameworks: dict[str, Framework] = {}
-        self._parsed: Parsed | None = None
+        self._parsed: ParsedCache | None = None
 
     @classmethod
     def of_user(cls) -> Database:
-        """The bundled data with this user's layers. What is parsed is kept for the next run."""
+        """Return the bundled data with this user's layers. What is parsed is kept for the next run."""
         layers = user_layers()
         database = cls(layers=layers)
-        database._parsed = Parsed(cache_folder().with_name("parsed"), [_BUNDLED, *(layer.path for layer in layers)])
+        database._parsed = ParsedCache(
+            cache_folder().with_name("parsed"), [_BUNDLED, *(layer.path for layer in layers)]
+        )
         return database
 
     def kept(self, key: str, load: Callable[[], T]) -> T:
-        """What `load` reads from the matrices, or else what it gave in an earlier run."""
-        return self._parsed.get(key, load, lambda: not self.warnings) if self._parsed else load()
+        """Return what `load` reads from the matrices, or else what it gave in an earlier run."""
+        if self._parsed is None:
+            return load()
+        return self._parsed.get(key, load, is_sound=lambda: not self.warnings)
 
-    def _damaged(self, layer: Layer, error: DatabaseError) -> None:
+    def _report_damage(self, layer: Layer, error: DatabaseError) -> None:
+        """Warn of a damaged cache. For a site's own rows, raise the error."""
         if not layer.is_cache:
             raise error
         if layer.path.name == SHARED_COPY:
-            what, fix = "site's shared copy", f"Take it again with gpuenv matrix update --from, or delete {layer.path}."
+            what = "site's shared copy"
+            fix = f"Take it again with gpuenv matrix update --from, or delete {layer.path}."
         else:
-            what, fix = "cache of `matrix update`", "Run gpuenv matrix update again."
+            what = "cache of `matrix update`"
+            fix = "Run gpuenv matrix update again."
         message = f"The {what} is damaged, so the bundled data is used in its place: {error.message}"
         self.warnings.append(Finding("cache-damaged", "warning", message, fix))
 
     @cached_property
     def _opened(self) -> list[tuple[Layer, Traversable]]:
+        """The layers that can be opened, each with its top folder."""
         opened = []
         for layer in self._layers:
             try:
@@ -86,32 +104,63 @@ class Database:
                     matrix_files(root, self.names, str(layer.path))
                 opened.append((layer, root))
             except DatabaseError as error:
-                self._damaged(layer, error)
+                self._report_damage(layer, error)
         return opened
 
     @cached_property
     def cuda(self) -> CudaFacts:
-        return self.kept("cuda", self._cuda)
+        """NVIDIA's toolkits, drivers and architectures."""
 
-    def _cuda(self) -> CudaFacts:
-        from gpuenv._catalog.database.cuda import load_cuda
+        def read() -> CudaFacts:
+            from gpuenv._catalog.database.cuda import load_cuda
 
-        return load_cuda(self.root / "cuda.toml")
+            return load_cuda(self.root / "cuda.toml")
+
+        return self.kept("cuda", read)
 
     @cached_property
     def defaults(self) -> Defaults:
-        return self.kept("defaults", self._defaults)
+        """What is assumed where a request or a host says nothing."""
 
-    def _defaults(self) -> Defaults:
-        from gpuenv._catalog.database.cuda import load_defaults
+        def read() -> Defaults:
+            from gpuenv._catalog.database.cuda import load_defaults
 
-        return load_defaults(self.root / "defaults.toml")
+            return load_defaults(self.root / "defaults.toml")
+
+        return self.kept("defaults", read)
 
     @cached_property
     def package_names(self) -> Names:
-        from gpuenv._catalog.database.conda_pypi_names import load_names
+        """The packages that conda-forge and PyPI name differently."""
 
-        return self.kept("names", lambda: load_names(self.root / "names.toml"))
+        def read() -> Names:
+            from gpuenv._catalog.database.names_file import load_names
+
+            return load_names(self.root / "names.toml")
+
+        return self.kept("names", read)
+
+    @cached_property
+    def gpus(self) -> tuple[GpuModel, ...]:
+        """NVIDIA's products, with their compute capabilities."""
+
+        def read() -> tuple[GpuModel, ...]:
+            from gpuenv._catalog.database.gpus import load_gpus
+
+            return load_gpus(self.root / "gpus.toml")
+
+        return self.kept("gpus", read)
+
+    @cached_property
+    def release_days(self) -> dict[str, list[tuple[str, str]]]:
+        """Each framework's versions, oldest first, each with the day on which it reached PyPI."""
+
+        def read() -> dict[str, list[tuple[str, str]]]:
+            from gpuenv._catalog.database.release_days import load_release_days
+
+            return load_release_days(self.root / "released.json")
+
+        return self.kept("release-days", read)
 
     @cached_property
     def names(self) -> tuple[str, ...]:
@@ -119,28 +168,30 @@ class Database:
         return tuple(framework_names(self.root))
 
     def framework(self, name: str) -> Framework:
+        """Return a framework with its builds and rules from all layers."""
         if name not in self._frameworks:
             _ = self._opened  # a layer's stray file is reported whether or not anything has to be parsed
             self._frameworks[name] = self.kept(f"framework-{name}", lambda: self._load(name)[0])
         return self._frameworks[name]
 
     def records(self, name: str) -> tuple[Record, ...]:
-        """What has been measured of a framework, in all layers."""
+        """Return what has been measured of a framework, in all layers."""
         return self._load(name)[1]
 
     def _load(self, name: str) -> tuple[Framework, tuple[Record, ...]]:
         if name not in self._loaded:
-            self._loaded[name] = self._layered(name)
+            self._loaded[name] = self._read_layers(name)
         return self._loaded[name]
 
-    def _layered(self, name: str) -> tuple[Framework, tuple[Record, ...]]:
-        """Measured beats the bundled documents, and a site's own rows beat both."""
+    def _read_layers(self, name: str) -> tuple[Framework, tuple[Record, ...]]:
+        """Read a framework and its records. Measurements beat the bundled documents, and a site's rows beat both."""
         from gpuenv._catalog.database.curated import load_framework
         from gpuenv._catalog.database.measured import load_records, merge_builds, merge_records
 
         framework = load_framework(self.root / "frameworks" / f"{name}.toml", self.framework)
-        documented, records = framework.builds, load_records(self.root / "measured", name)
-        own: tuple[Build, ...] = ()
+        documented = framework.builds
+        records = load_records(self.root / "measured", name)
+        site_builds: tuple[Build, ...] = ()
         for layer, root in self._opened:
             extended = replace(framework, builds=())
             try:
@@ -148,9 +199,11 @@ class Database:
                     extended = load_framework(file, self.framework, extending=extended)
                 added = load_records(root / "measured", name)
             except DatabaseError as error:
-                self._damaged(layer, error)
+                self._report_damage(layer, error)
                 continue
-            framework, own = extended, _overridden(own, extended.builds)
-            records = merge_records(records, added, keep_yanks=True) if added else records
+            framework = extended
+            site_builds = _overridden(site_builds, extended.builds)
+            if added:
+                records = merge_records(records, added, keep_yanks=True)
         builds = merge_builds(documented, (record.build() for record in records))
-        return replace(framework, builds=_overridden(builds, own)), records
+        return replace(framework, builds=_overridden(builds, site_builds)), records

@@ -1,4 +1,4 @@
-"""Parsed matrices, kept between runs: validating them again would take most of a plan's time.
+"""ParsedCache matrices, kept between runs: validating them again would take most of a plan's time.
 
 An entry is valid for the exact bytes of the matrices and of the code that reads them. Any trouble means no entry.
 """
@@ -16,69 +16,86 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 T = TypeVar("T")
-_CODE = Path(__file__).parent
-_CORE = _CODE.parents[1] / "_core"  # which defines the values
-_VALUES = (
+_PACKAGE = Path(__file__).parents[2]
+# The code that reads the matrices, and that defines the values which they are read into.
+_CODE = ("_catalog/database", "_catalog/toolchain/rows.py", "_catalog/toolchain/schema.py", "_core")
+_VALUE_MODULES = (
     "gpuenv._core.model",
     "gpuenv._core.facts",
-    "gpuenv._catalog.database.gpus",
+    "gpuenv._catalog.database.gpu_models",
     "gpuenv._catalog.database.conda_pypi_names",
+    "gpuenv._catalog.toolchain.rows",
 )
+_CHECKSUM_BYTES = 4
 
 
 class _SafeUnpickler(pickle.Unpickler):
-    """Makes our plain values and nothing else, since a cache folder may be shared with other users."""
+    """An unpickler of our plain values and nothing else, since a cache folder may be shared with other users."""
 
     def find_class(self, module: str, name: str) -> Any:
-        found = super().find_class(module, name) if module in _VALUES and name.isidentifier() else None
-        if not isinstance(found, type) or found.__module__ != module:
-            raise pickle.UnpicklingError(name)
-        return found
+        if module in _VALUE_MODULES and name.isidentifier():
+            found = super().find_class(module, name)
+            if isinstance(found, type) and found.__module__ == module:
+                return found
+        raise pickle.UnpicklingError(name)
 
 
 def _files(place: Path) -> Iterator[str]:
-    """A zip of matrices is one file."""
+    """Yield the matrices and modules in a folder, or the place itself if it is one file, such as a zip."""
     if not place.is_dir():
         yield str(place)
-    for folder in filter(Path.is_dir, (place / name for name in ("", "frameworks", "measured", "toolchains"))):
-        names = sorted(name for name in os.listdir(folder) if name.endswith((".toml", ".json", ".py")))
-        yield from (os.path.join(folder, name) for name in names)
+        return
+    for folder in (place, place / "frameworks", place / "measured", place / "toolchains"):
+        if folder.is_dir():
+            for name in sorted(os.listdir(folder)):
+                if name.endswith((".toml", ".json", ".py")):
+                    yield os.path.join(folder, name)
 
 
-def _sum(data: bytes, start: int = 0) -> int:
+def _checksum(data: bytes, start: int = 0) -> int:
+    """Continue a CRC over the length of some bytes and the bytes themselves."""
     return zlib.crc32(data, zlib.crc32(len(data).to_bytes(8), start))
 
 
-class Parsed:
-    def __init__(self, folder: Path, places: Sequence[Path]) -> None:
-        self._folder, self._places = folder, places
+class ParsedCache:
+    """A folder of pickled values, each of which was read from the matrices in `places`."""
 
-    def _measure(self) -> int:
+    def __init__(self, folder: Path, places: Sequence[Path]) -> None:
+        self._folder = folder
+        self._places = [*(_PACKAGE / part for part in _CODE), *places]
+
+    def _checksum_inputs(self) -> int:
+        """Return one checksum of the names and contents of every file that the entries depend on."""
         total = 0
-        for place in (_CODE, _CORE, *self._places):
+        for place in self._places:
             for path in _files(place):
                 with open(path, "rb") as file:
-                    total = _sum(file.read(), _sum(os.fsencode(path), total))
+                    total = _checksum(file.read(), _checksum(os.fsencode(path), total))
         return total
 
     @cached_property
     def _inputs(self) -> int:
-        return self._measure()
+        return self._checksum_inputs()
 
     def get(self, key: str, load: Callable[[], T], is_sound: Callable[[], bool]) -> T:
-        """`is_sound` is asked after `load`: what was read with a warning must be read again, to warn again."""
-        path, inputs = self._folder / key, None
+        """Return the entry under `key`, or else call `load` and keep its result.
+
+        `is_sound` is asked after `load`: what was read with a warning must be read again, to warn again.
+        """
+        path = self._folder / key
+        inputs = None
         with suppress(Exception):  # unpickling has no common error
             inputs = self._inputs
             data = path.read_bytes()
-            if int.from_bytes(data[:4]) == _sum(data[4:], inputs):
-                kept: T = _SafeUnpickler(io.BytesIO(data[4:])).load()
+            checksum, pickled = data[:_CHECKSUM_BYTES], data[_CHECKSUM_BYTES:]
+            if int.from_bytes(checksum) == _checksum(pickled, inputs):
+                kept: T = _SafeUnpickler(io.BytesIO(pickled)).load()
                 return kept
         value = load()
         with suppress(OSError):
-            if is_sound() and inputs == self._measure():
-                data = pickle.dumps(value, 5)
+            if is_sound() and inputs == self._checksum_inputs():
+                data = pickle.dumps(value, protocol=5)
                 self._folder.mkdir(parents=True, exist_ok=True)
                 # No draft is needed: a file that is cut short, or mixed from two runs, fails its checksum.
-                path.write_bytes(_sum(data, self._inputs).to_bytes(4) + data)
+                path.write_bytes(_checksum(data, self._inputs).to_bytes(_CHECKSUM_BYTES) + data)
         return value

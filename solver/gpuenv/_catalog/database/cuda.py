@@ -1,76 +1,133 @@
-"""Loading `cuda.toml` and `defaults.toml`."""
+"""Loading `cuda.toml`, with NVIDIA's toolkits, drivers and architectures, and `defaults.toml`."""
 
 from __future__ import annotations
 
 from importlib.resources.abc import Traversable
 
-from gpuenv._catalog.database.schema import Row, minor_version, open_matrix, version
-from gpuenv._core.facts import Architecture, CudaFacts, Defaults, Forward, JetPack, Toolkit
-from gpuenv._core.model import SOURCES, Capability, major, parse_version
+from msgspec import field
 
-_SYSTEMS = ("linux", "win")
+from gpuenv._base.validation import Parsed, one_of
+from gpuenv._catalog.database.schema import (
+    CitedRow,
+    ComputeCapability,
+    MatrixFile,
+    MinorVersion,
+    NonEmpty,
+    SourceName,
+    VersionText,
+    read_matrix,
+)
+from gpuenv._core.facts import Architecture, CudaFacts, Defaults, Forward, JetPack, Toolkit
+from gpuenv._core.model import major, parse_version
+
+_DriverBySystem = dict[Parsed[str, one_of(("linux", "win"))], VersionText]
+
+
+class _FloorRow(CitedRow):
+    """The oldest driver that runs every release of a CUDA major, by minor-version compatibility."""
+
+    major: int
+    driver: _DriverBySystem = field(default_factory=dict)
+
+
+class _ToolkitRow(CitedRow):
+    version: MinorVersion
+    ptx: MinorVersion
+    oldest: ComputeCapability
+    driver: _DriverBySystem = field(default_factory=dict)
+
+    def to_toolkit(self, floor: _FloorRow | None) -> Toolkit:
+        # A major without a floor has no minor-version compatibility: each release needs its own driver.
+        oldest_driver = floor.driver if floor else self.driver
+        evidence = self.evidence + floor.evidence if floor else self.evidence
+        return Toolkit(self.version, self.driver, oldest_driver, self.ptx, self.oldest, evidence)
+
+
+class _ArchitectureRow(CitedRow):
+    name: str
+    capabilities: NonEmpty[ComputeCapability]
+    first_driver: VersionText | None = None
+    last_driver: VersionText | None = None
+    integrated: bool = False
+    server_cuda: MinorVersion | None = None
+
+    def to_architecture(self) -> Architecture:
+        return Architecture(
+            name=self.name,
+            capabilities=self.capabilities,
+            first_driver=self.first_driver,
+            last_driver=self.last_driver,
+            integrated=self.integrated,
+            evidence=self.evidence,
+            server_cuda=self.server_cuda,
+        )
+
+
+class _FamilyRow(CitedRow):
+    """The GPUs that load the code of a family target, such as sm_100f."""
+
+    target: ComputeCapability
+    fits: NonEmpty[ComputeCapability]
+
+
+class _JetPackRow(CitedRow):
+    version: VersionText
+    l4t: VersionText
+    cuda: MinorVersion
+
+
+class _ForwardRow(CitedRow):
+    """The driver branches that one release's forward-compatibility package runs on."""
+
+    cuda: MinorVersion
+    branches: NonEmpty[Parsed[int, int]]
+
+
+class _ForwardGpusRow(CitedRow):
+    """The GPUs that forward compatibility is for, by words in their names or by capability."""
+
+    words: tuple[Parsed[str, str.lower], ...] = ()
+    capabilities: tuple[ComputeCapability, ...] = ()
+
+
+class _CudaFile(MatrixFile):
+    floor: tuple[_FloorRow, ...] = ()
+    toolkit: tuple[_ToolkitRow, ...] = ()
+    architecture: tuple[_ArchitectureRow, ...] = ()
+    family: tuple[_FamilyRow, ...] = ()
+    jetpack: tuple[_JetPackRow, ...] = ()
+    forward: tuple[_ForwardRow, ...] = ()
+    forward_gpus: tuple[_ForwardGpusRow, ...] = ()
+
+
+class _DefaultsFile(MatrixFile):
+    python: MinorVersion
+    glibc: MinorVersion
+    macos: MinorVersion
+    indexes: dict[SourceName, str] = field(default_factory=dict)
 
 
 def load_cuda(file: Traversable) -> CudaFacts:
-    with open_matrix(file) as root:
-        floors = {
-            row.number("major"): (row.mapping("driver", _SYSTEMS, version), row.evidence())
-            for row in root.rows("floor")
-        }
-        toolkits = []
-        for row in root.rows("toolkit"):
-            name = row.one("version", minor_version)
-            driver = row.mapping("driver", _SYSTEMS, version)
-            # A major without a floor has no minor-version compatibility: it needs its own driver.
-            floor, floor_evidence = floors.get(major(name), (driver, ()))
-            ptx, oldest = row.one("ptx", minor_version), row.one("oldest", Capability.parse)
-            toolkits.append(Toolkit(name, driver, floor, ptx, oldest, row.evidence() + floor_evidence))
-        architectures = tuple(
-            Architecture(
-                name=row.one("name", str),
-                capabilities=row.many("capabilities", Capability.parse, required=True),
-                first_driver=row.maybe("first_driver", version),
-                last_driver=row.maybe("last_driver", version),
-                integrated=row.flag("integrated"),
-                evidence=row.evidence(),
-                server_cuda=row.maybe("server_cuda", minor_version),
-            )
-            for row in root.rows("architecture")
-        )
-        families = {}
-        for row in root.rows("family"):
-            row.evidence()
-            families[row.one("target", Capability.parse)] = row.many("fits", Capability.parse, required=True)
-        jetpacks = sorted(map(_jetpack, root.rows("jetpack")), key=lambda row: parse_version(row.l4t))
-        forward = _forward(root)
+    """Read `cuda.toml`. Toolkits and JetPacks come oldest first."""
+    matrix = read_matrix(file, _CudaFile)
+    floors = {row.major: row for row in matrix.floor}
+    toolkits = [row.to_toolkit(floors.get(major(row.version))) for row in matrix.toolkit]
     toolkits.sort(key=lambda toolkit: parse_version(toolkit.version))
-    return CudaFacts(tuple(toolkits), architectures, families, tuple(jetpacks), forward)
+    jetpacks = [JetPack(row.version, row.l4t, row.cuda) for row in matrix.jetpack]
+    jetpacks.sort(key=lambda jetpack: parse_version(jetpack.l4t))
+    architectures = tuple(row.to_architecture() for row in matrix.architecture)
+    families = {row.target: row.fits for row in matrix.family}
+    return CudaFacts(tuple(toolkits), architectures, families, tuple(jetpacks), _forward_compatibility(matrix))
 
 
-def _jetpack(row: Row) -> JetPack:
-    row.evidence()
-    return JetPack(row.one("version", version), row.one("l4t", version), row.one("cuda", minor_version))
-
-
-def _forward(root: Row) -> Forward:
-    branches: dict[str, tuple[int, ...]] = {}
-    words: list[str] = []
-    capabilities: list[Capability] = []
-    for row in root.rows("forward"):
-        row.evidence()
-        branches[row.one("cuda", minor_version)] = row.many("branches", int, required=True)
-    for row in root.rows("forward_gpus"):
-        row.evidence()
-        words += row.many("words", str.lower)
-        capabilities += row.many("capabilities", Capability.parse)
-    return Forward(branches, frozenset(words), tuple(capabilities))
+def _forward_compatibility(matrix: _CudaFile) -> Forward:
+    branches = {row.cuda: row.branches for row in matrix.forward}
+    words = frozenset(word for row in matrix.forward_gpus for word in row.words)
+    capabilities = tuple(capability for row in matrix.forward_gpus for capability in row.capabilities)
+    return Forward(branches, words, capabilities)
 
 
 def load_defaults(file: Traversable) -> Defaults:
-    with open_matrix(file) as root:
-        return Defaults(
-            python=root.one("python", minor_version),
-            glibc=root.one("glibc", minor_version),
-            macos=root.one("macos", minor_version),
-            indexes=root.mapping("indexes", SOURCES, str),
-        )
+    """Read `defaults.toml`: what is assumed where a request or a host says nothing."""
+    matrix = read_matrix(file, _DefaultsFile)
+    return Defaults(python=matrix.python, glibc=matrix.glibc, macos=matrix.macos, indexes=matrix.indexes)

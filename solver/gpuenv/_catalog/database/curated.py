@@ -6,184 +6,293 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from importlib.resources.abc import Traversable
 
+from msgspec import field
 from packaging.requirements import Requirement
 
-from gpuenv._catalog.database.schema import Row, minor_version, one_of, open_matrix, requirement, specifier, version
-from gpuenv._core.facts import Constraint, Framework, Install, KnownIssue, Scope
-from gpuenv._core.model import PLATFORMS, SOURCES, Build, matches, parse_targets
-
-
-def load_framework(
-    file: Traversable, lookup: Callable[[str], Framework], extending: Framework | None = None
-) -> Framework:
-    """Read one framework, or more rows for one. `lookup` supplies the base framework, which `paired` rows follow."""
-    with open_matrix(file) as root:
-        name = root.one("name", one_of([file.name.removesuffix(".toml")]))
-        framework = extending or _header(root, name)
-        issues, constraints = map(_issue, root.rows("issue")), map(_constraint, root.rows("constraint"))
-        builds = [build for row in root.rows("build") for build in _builds(row, framework)]
-        builds += [build for row in root.rows("paired") for build in _paired(row, framework, lookup)]
-        restated = {_identity(build) for build in builds}
-        return replace(
-            framework,
-            builds=(*(build for build in framework.builds if _identity(build) not in restated), *builds),
-            issues=(*framework.issues, *issues),
-            constraints=(*framework.constraints, *constraints),
-            installs=(*framework.installs, *map(_install, root.rows("install"))),
-        )
-
-
-def _identity(build: Build) -> tuple[str | None, ...]:
-    return build.version, build.source, build.platform, build.variant, build.cuda
-
-
-def _header(root: Row, name: str) -> Framework:
-    with root.table("packages") as table:
-        packages = {kind: table.many(kind, str) for kind in ("conda", "pypi")}
-    return Framework(
-        name=name,
-        aliases=root.many("aliases", str),
-        library=root.flag("library"),
-        gpu_only=root.flag("gpu_only"),
-        multi_gpu=root.flag("multi_gpu"),
-        base=root.maybe("base", str),
-        packages=packages,
-        recommends=root.many("recommends", str),
-    )
-
-
-def _package(row: Row, framework: Framework, source: str) -> str:
-    names = framework.names("conda" if source == "conda" else "pypi")
-    name = row.maybe("package", str) or next(iter(names), None)
-    if name is None:
-        raise row.error("package", f"is missing, and [packages] has no name for {source}")
-    return name
-
-
-def _builds(row: Row, framework: Framework) -> Iterator[Build]:
-    """One row stands for every combination of its versions and platforms."""
-    source = row.one("source", one_of(SOURCES))
-    targets = row.maybe("targets", parse_targets)
-    template = Build(
-        framework=framework.name,
-        version="",
-        source=source,
-        platform="",
-        package=_package(row, framework, source),
-        variant=row.maybe("variant", str),
-        cuda=row.maybe("cuda", minor_version),
-        cudnn=row.maybe("cudnn", specifier),
-        code=(targets,) if targets else (),
-        pythons=row.many("python", minor_version),
-        glibc=row.maybe("glibc", minor_version),
-        macos=row.maybe("macos", minor_version),
-        requires=row.many("requires", requirement),
-        evidence=row.evidence(),
-    )
-    if targets and not template.cuda:
-        raise row.error("cuda", "is missing from a build that has GPU targets")
-    if source == "pytorch" and not template.variant:
-        raise row.error("variant", "is missing: it names the folder of the index")
-    platforms = row.many("platforms", one_of(PLATFORMS), required=True)
-    for release in row.many("versions", version, required=True):
-        for platform in platforms:
-            yield replace(template, version=release, platform=platform)
-
-
-def _paired(row: Row, framework: Framework, lookup: Callable[[str], Framework]) -> Iterator[Build]:
-    """A release that its publisher builds beside every build of one release of the base framework."""
-    if framework.base is None:
-        raise row.error("built_with", "needs the file to name a `base` framework")
-    release, built_with = row.one("version", version), row.one("built_with", specifier)
-    requires = row.maybe("requires", requirement) or f"{framework.base}{built_with}"
-    if Requirement(requires).name != framework.base:
-        raise row.error("requires", f"must name {framework.base}")
-    sources = row.many("sources", one_of(SOURCES), required=True)
-    platforms, variants = row.many("platforms", one_of(PLATFORMS)), row.many("variants", str)
-    targets, pythons, evidence = row.maybe("targets", parse_targets), row.many("python", minor_version), row.evidence()
-    packages = {source: _package(row, framework, source) for source in sources}
-    builds = {}
-    for base in lookup(framework.base).builds:
-        if (
-            base.source in sources
-            and matches(base.version, built_with)
-            and (not platforms or base.platform in platforms)
-            and (not variants or base.variant in variants)
-        ):
-            builds[base.source, base.platform, base.variant] = replace(
-                base,
-                framework=framework.name,
-                version=release,
-                package=packages[base.source],
-                cudnn=None,
-                code=(targets,) if targets and base.cuda else base.code,
-                pythons=pythons or base.pythons,
-                requires=(requires,),
-                size=None,
-                evidence=evidence,
-            )
-    yield from builds.values()
-
-
-def _scope(row: Row) -> Scope:
-    return Scope(
-        versions=row.maybe("versions", specifier) or "",
-        sources=row.many("sources", one_of(SOURCES)),
-        platforms=row.many("platforms", one_of(PLATFORMS)),
-        cuda=row.maybe("cuda", specifier) or "",
-    )
-
-
-def _issue(row: Row) -> KnownIssue:
-    return KnownIssue(
-        scope=_scope(row),
-        capabilities=row.maybe("capabilities", specifier) or "",
-        drivers=row.maybe("drivers", specifier) or "",
-        glibc=row.maybe("glibc", specifier) or "",
-        python=row.maybe("python", specifier) or "",
-        runtime=row.maybe("runtime", specifier) or "",
-        beside=row.maybe("beside", requirement),
-        plain_install=row.flag("plain_install"),
-        severity=row.one("severity", one_of(("error", "warning", "info"))),
-        message=row.one("message", str),
-        fix=row.maybe("fix", str),
-        evidence=row.evidence(),
-    )
-
-
-def _constraint(row: Row) -> Constraint:
-    return Constraint(_scope(row), row.many("pypi", requirement), row.many("conda", str), row.evidence())
+from gpuenv._base.validation import FieldError, Parsed, matching
+from gpuenv._catalog.database.schema import (
+    CitedRow,
+    CitedScopedRow,
+    MatrixFile,
+    MinorVersion,
+    NonEmpty,
+    PlatformName,
+    RequirementText,
+    SeverityName,
+    SourceName,
+    SpecifierText,
+    Table,
+    VersionText,
+    check_requirement,
+    check_specifier,
+    field_error,
+    read_matrix,
+)
+from gpuenv._core.facts import Constraint, Framework, Install, KnownIssue
+from gpuenv._core.model import Build, CodeTarget, matches, parse_targets
 
 
 def _template(check: Callable[[str], object]) -> Callable[[str], str]:
-    def convert(text: str) -> str:
+    """Return a parser for text with placeholders, which must pass `check` once they are filled in."""
+
+    def parse(text: str) -> str:
         try:
             check(text.format(version="1.0", cuda="12.0", cuda_major="12", toolkit="/"))
         except (AttributeError, LookupError, TypeError):
             raise ValueError(f"{text!r} has an unknown {{placeholder}}") from None
         return text
 
-    return convert
+    return parse
 
 
-def _install(row: Row) -> Install:
-    variables, modules, unused = row.table("variables"), row.table("modules"), row.table("unused")
-    for name in (*variables, *modules):
-        if not name.isidentifier():
-            raise row.error(name, "is not a plain name")
-    return Install(
-        scope=_scope(row),
-        pypi=row.many("pypi", _template(requirement)),
-        conda=row.many("conda", _template(str)),
-        from_conda=row.many("from_conda", str),
-        unused={name: unused.one(name, version) for name in unused},
-        toolkit=row.maybe("toolkit", _template(specifier)),
-        older_untested=row.flag("older_untested"),
-        components=row.many("components", str),
-        extra=row.maybe("extra", str),
-        extra_is_rare=row.flag("extra_is_rare"),
-        omit=row.many("omit", str),
-        variables={name: variables.one(name, _template(str)) for name in variables},
-        modules={name: modules.one(name, str) for name in modules},
-        evidence=row.evidence(),
+_Targets = Parsed[frozenset[CodeTarget], parse_targets]
+_Identifier = Parsed[str, matching(r"[^\W\d]\w*", "a plain name")]
+
+
+class _BuildRow(CitedRow):
+    """Documented builds: one for every combination of the versions and platforms."""
+
+    source: SourceName
+    versions: NonEmpty[VersionText]
+    platforms: NonEmpty[PlatformName]
+    package: str | None = None
+    variant: str | None = None
+    cuda: MinorVersion | None = None
+    cudnn: SpecifierText | None = None
+    targets: _Targets | None = None
+    python: tuple[MinorVersion, ...] = ()
+    glibc: MinorVersion | None = None
+    macos: MinorVersion | None = None
+    requires: tuple[RequirementText, ...] = ()
+
+    def __post_init__(self) -> None:
+        if self.targets and not self.cuda:
+            raise FieldError("cuda", "is missing from a build that has GPU targets")
+        if self.source == "pytorch" and not self.variant:
+            raise FieldError("variant", "is missing: it names the folder of the index")
+
+
+class _PairedRow(CitedRow):
+    """A release that its publisher builds beside every build of one release of the base framework."""
+
+    version: VersionText
+    built_with: SpecifierText
+    sources: NonEmpty[SourceName]
+    platforms: tuple[PlatformName, ...] = ()
+    variants: tuple[str, ...] = ()
+    package: str | None = None
+    requires: RequirementText | None = None
+    targets: _Targets | None = None
+    python: tuple[MinorVersion, ...] = ()
+
+    def follows(self, base: Build) -> bool:
+        """Tell whether the release was built beside this build of the base framework."""
+        return (
+            base.source in self.sources
+            and matches(base.version, self.built_with)
+            and (not self.platforms or base.platform in self.platforms)
+            and (not self.variants or base.variant in self.variants)
+        )
+
+
+class _IssueRow(CitedScopedRow):
+    severity: SeverityName
+    message: str
+    fix: str | None = None
+    capabilities: SpecifierText = ""
+    drivers: SpecifierText = ""
+    glibc: SpecifierText = ""
+    python: SpecifierText = ""
+    runtime: SpecifierText = ""
+    beside: RequirementText | None = None
+    plain_install: bool = False
+
+    def to_issue(self) -> KnownIssue:
+        return KnownIssue(
+            scope=self.scope,
+            capabilities=self.capabilities,
+            drivers=self.drivers,
+            glibc=self.glibc,
+            python=self.python,
+            runtime=self.runtime,
+            beside=self.beside,
+            plain_install=self.plain_install,
+            severity=self.severity,
+            message=self.message,
+            fix=self.fix,
+            evidence=self.evidence,
+        )
+
+
+class _ConstraintRow(CitedScopedRow):
+    pypi: tuple[RequirementText, ...] = ()
+    conda: tuple[str, ...] = ()
+
+    def to_constraint(self) -> Constraint:
+        return Constraint(self.scope, self.pypi, self.conda, self.evidence)
+
+
+class _InstallRow(CitedScopedRow):
+    pypi: tuple[Parsed[str, _template(check_requirement)], ...] = ()
+    conda: tuple[Parsed[str, _template(str)], ...] = ()
+    from_conda: tuple[str, ...] = ()
+    unused: dict[str, VersionText] = field(default_factory=dict)
+    toolkit: Parsed[str, _template(check_specifier)] | None = None
+    older_untested: bool = False
+    components: tuple[str, ...] = ()
+    extra: str | None = None
+    extra_is_rare: bool = False
+    omit: tuple[str, ...] = ()
+    variables: dict[_Identifier, Parsed[str, _template(str)]] = field(default_factory=dict)
+    modules: dict[_Identifier, str] = field(default_factory=dict)
+
+    def to_install(self) -> Install:
+        return Install(
+            scope=self.scope,
+            pypi=self.pypi,
+            conda=self.conda,
+            from_conda=self.from_conda,
+            unused=self.unused,
+            toolkit=self.toolkit,
+            older_untested=self.older_untested,
+            components=self.components,
+            extra=self.extra,
+            extra_is_rare=self.extra_is_rare,
+            omit=self.omit,
+            variables=self.variables,
+            modules=self.modules,
+            evidence=self.evidence,
+        )
+
+
+class _PackageNames(Table):
+    conda: tuple[str, ...] = ()
+    pypi: tuple[str, ...] = ()
+
+
+class _RowsFile(MatrixFile):
+    """A site's file, which adds rows to a framework and cannot say what the framework is."""
+
+    name: str
+    build: tuple[_BuildRow, ...] = ()
+    paired: tuple[_PairedRow, ...] = ()
+    issue: tuple[_IssueRow, ...] = ()
+    constraint: tuple[_ConstraintRow, ...] = ()
+    install: tuple[_InstallRow, ...] = ()
+
+
+class _FrameworkFile(_RowsFile):
+    """A bundled file."""
+
+    aliases: tuple[str, ...] = ()
+    library: bool = False
+    gpu_only: bool = False
+    multi_gpu: bool = False
+    base: str | None = None
+    packages: _PackageNames = field(default_factory=_PackageNames)
+    recommends: tuple[str, ...] = ()
+
+    def without_rows(self) -> Framework:
+        return Framework(
+            name=self.name,
+            aliases=self.aliases,
+            library=self.library,
+            gpu_only=self.gpu_only,
+            multi_gpu=self.multi_gpu,
+            base=self.base,
+            packages={"conda": self.packages.conda, "pypi": self.packages.pypi},
+            recommends=self.recommends,
+        )
+
+
+def load_framework(
+    file: Traversable, lookup: Callable[[str], Framework], extending: Framework | None = None
+) -> Framework:
+    """Read one framework, or more rows for one. `lookup` supplies the base framework, which `paired` rows follow."""
+    if extending:
+        rows = read_matrix(file, _RowsFile)
+        framework = extending
+    else:
+        rows = whole = read_matrix(file, _FrameworkFile)
+        framework = whole.without_rows()
+    expected = file.name.removesuffix(".toml")
+    if rows.name != expected:
+        raise field_error(file, "name", f"is invalid: {rows.name!r} is not the file's own name, {expected}")
+
+    builds: list[Build] = []
+    for number, row in enumerate(rows.build, 1):
+        builds += _documented_builds(row, framework, where=f"{file}, build {number}")
+    for number, paired in enumerate(rows.paired, 1):
+        builds += _paired_builds(paired, framework, lookup, where=f"{file}, paired {number}")
+    restated = {_identity(build) for build in builds}
+    kept = [build for build in framework.builds if _identity(build) not in restated]
+    return replace(
+        framework,
+        builds=(*kept, *builds),
+        issues=(*framework.issues, *(issue.to_issue() for issue in rows.issue)),
+        constraints=(*framework.constraints, *(constraint.to_constraint() for constraint in rows.constraint)),
+        installs=(*framework.installs, *(install.to_install() for install in rows.install)),
     )
+
+
+def _identity(build: Build) -> tuple[str | None, ...]:
+    """Return what makes two rows statements about the same build."""
+    return build.version, build.source, build.platform, build.variant, build.cuda
+
+
+def _usual_package(framework: Framework, source: str, where: str) -> str:
+    """Return the package name for a row that gives none."""
+    names = framework.names("conda" if source == "conda" else "pypi")
+    if not names:
+        raise field_error(where, "package", f"is missing, and [packages] has no name for {source}")
+    return names[0]
+
+
+def _documented_builds(row: _BuildRow, framework: Framework, where: str) -> Iterator[Build]:
+    """Yield a build for every combination of a row's versions and platforms."""
+    package = row.package or _usual_package(framework, row.source, where)
+    for version in row.versions:
+        for platform in row.platforms:
+            yield Build(
+                framework=framework.name,
+                version=version,
+                source=row.source,
+                platform=platform,
+                package=package,
+                variant=row.variant,
+                cuda=row.cuda,
+                cudnn=row.cudnn,
+                code=(row.targets,) if row.targets else (),
+                pythons=row.python,
+                glibc=row.glibc,
+                macos=row.macos,
+                requires=row.requires,
+                evidence=row.evidence,
+            )
+
+
+def _paired_builds(
+    row: _PairedRow, framework: Framework, lookup: Callable[[str], Framework], where: str
+) -> list[Build]:
+    """Return a build for each build of the base framework that a row follows."""
+    if framework.base is None:
+        raise field_error(where, "built_with", "needs the file to name a `base` framework")
+    requires = row.requires or f"{framework.base}{row.built_with}"
+    if Requirement(requires).name != framework.base:
+        raise field_error(where, "requires", f"must name {framework.base}")
+    packages = {source: row.package or _usual_package(framework, source, where) for source in row.sources}
+    builds = {}
+    for base in filter(row.follows, lookup(framework.base).builds):
+        builds[base.source, base.platform, base.variant] = replace(
+            base,
+            framework=framework.name,
+            version=row.version,
+            package=packages[base.source],
+            cudnn=None,
+            code=(row.targets,) if row.targets and base.cuda else base.code,
+            pythons=row.python or base.pythons,
+            requires=(requires,),
+            size=None,
+            evidence=row.evidence,
+        )
+    return list(builds.values())

@@ -24,14 +24,17 @@ _DATA_FILE = re.compile(r"(?i).+\.(toml|json|ya?ml)(\.txt)?")
 
 @dataclass(frozen=True)
 class Layer:
+    """One place with rows that are laid over the bundled data."""
+
     path: Path  # a folder, or a zip of one
     # A cache can be fetched again, so damage to it is a warning. A site's own rows must not be dropped in silence.
     is_cache: bool = False
 
     def open(self) -> Traversable:
+        """Return its top folder, or raise DatabaseError."""
         if self.path.is_dir():
             return self.path
-        import zipfile
+        import zipfile  # here for start-up time
 
         try:
             return zipfile.Path(self.path)
@@ -41,6 +44,7 @@ class Layer:
 
 
 def _walk(folder: Traversable, depth: int) -> Iterator[str]:
+    """Yield the relative paths of the files down to a depth, leaving out hidden ones."""
     for entry in sorted(folder.iterdir(), key=lambda entry: entry.name):
         if entry.name[0] in "._":
             continue
@@ -51,35 +55,41 @@ def _walk(folder: Traversable, depth: int) -> Iterator[str]:
 
 
 def matrix_files(root: Traversable, names: Sequence[str], where: str) -> list[str]:
-    """The paths of a layer's matrices. A file that looks like one and would never be read is an error."""
+    """Return the paths of a layer's matrices. A file that looks like one and would never be read is an error."""
     expected = {path for name in names for path in (f"frameworks/{name}.toml", f"measured/{name}.json")}
     found = []
     for path in _walk(root, 2):
-        name = path.rpartition("/")[2].lower()
         if path in expected:
             found.append(path)
-        elif name in names or (
-            # Other data may lie beside the matrices, such as the site's host file.
-            _DATA_FILE.fullmatch(name)
-            and (".toml" in name or name.partition(".")[0] in names or path.startswith(("frameworks/", "measured/")))
-        ):
+        elif _looks_like_a_matrix(path, names):
             fix = f"{_LAYOUT} NAME is one of {', '.join(names)}."
             raise DatabaseError(f"{where} has {path}, which gpuenv would never read.", fix)
     return found
 
 
+def _looks_like_a_matrix(path: str, names: Sequence[str]) -> bool:
+    """Tell whether a file was meant to hold rows. Other data may lie beside them, such as the site's host file."""
+    name = path.rpartition("/")[2].lower()
+    if name in names:
+        return True
+    if not _DATA_FILE.fullmatch(name):
+        return False
+    return ".toml" in name or name.partition(".")[0] in names or path.startswith(("frameworks/", "measured/"))
+
+
 def cache_folder() -> Path:
-    """Where `matrix update` writes."""
+    """Return the folder that `matrix update` writes to."""
     if chosen := os.environ.get("GPUENV_CACHE"):
         return user_path(chosen) / _CACHE
-    from platformdirs import user_cache_path
+    from platformdirs import user_cache_path  # here for start-up time
 
     return user_cache_path("gpuenv", appauthor=False) / _CACHE
 
 
 def user_layers() -> tuple[Layer, ...]:
-    """Weakest first: a site's shared copy, this user's measurements, then the folders in GPUENV_MATRICES."""
+    """Return the layers, weakest first: a site's shared copy, this user's measurements, then GPUENV_MATRICES."""
     cache = cache_folder()
     cached = [Layer(path, is_cache=True) for path in (cache / SHARED_COPY, cache) if os.path.exists(path)]
-    named = filter(None, os.environ.get("GPUENV_MATRICES", "").split(os.pathsep))
-    return (*cached, *(Layer(user_path(place)) for place in named))
+    places = os.environ.get("GPUENV_MATRICES", "").split(os.pathsep)
+    named = [Layer(user_path(place)) for place in places if place]
+    return (*cached, *named)

@@ -1,4 +1,7 @@
-"""Loading `loading.toml`: the names of NVIDIA's libraries, and how each framework goes about loading them."""
+"""Loading `loading.toml`: the names of NVIDIA's libraries, and how each framework goes about loading them.
+
+docs/doctor.md describes the fields.
+"""
 
 from __future__ import annotations
 
@@ -8,11 +11,21 @@ from dataclasses import dataclass
 from functools import cache
 from importlib.resources import files
 
-from gpuenv._catalog.database.curated import _scope as read_scope
-from gpuenv._catalog.database.schema import Row, open_matrix, version
+from msgspec import field
+
+from gpuenv._catalog.database.schema import (
+    BytesRegex,
+    CitedRow,
+    CitedScopedRow,
+    MatrixFile,
+    NonEmpty,
+    Regex,
+    ScopedRow,
+    Table,
+    VersionText,
+    read_matrix,
+)
 from gpuenv._catalog.harvest.recipes import Probe
-from gpuenv._catalog.harvest.recipes import _pattern as pattern
-from gpuenv._core.facts import Scope
 from gpuenv._core.model import major
 
 _LAST_SUFFIXED = 12  # later wheels of the toolkit share one folder, and do not have their CUDA in their names
@@ -20,97 +33,109 @@ _LAST_SUFFIXED = 12  # later wheels of the toolkit share one folder, and do not 
 
 @dataclass(frozen=True)
 class Component:
+    """One of NVIDIA's libraries, such as cuBLAS, and the packages that hold it."""
+
     name: str
     wheel: str
     conda: str
     separate: bool  # released apart from the toolkit
 
     def package(self, cuda: str) -> str:
-        suffixed = self.separate or major(cuda) <= _LAST_SUFFIXED
-        return f"nvidia-{self.wheel}" + f"-cu{major(cuda)}" * suffixed
+        """Return the name of its wheel for a CUDA release."""
+        if self._is_suffixed(cuda):
+            return f"nvidia-{self.wheel}-cu{major(cuda)}"
+        return f"nvidia-{self.wheel}"
 
     def folder(self, cuda: str, system: str) -> str:
-        """Where its wheel puts it, under site-packages."""
-        if self.separate or major(cuda) <= _LAST_SUFFIXED:
+        """Return where its wheel puts it, under site-packages."""
+        if self._is_suffixed(cuda):
             return f"nvidia/{self.wheel.replace('-', '_')}/{'bin' if system == 'win' else 'lib'}"
         return f"nvidia/cu{major(cuda)}/{'bin/x86_64' if system == 'win' else 'lib'}"
 
+    def _is_suffixed(self, cuda: str) -> bool:
+        return self.separate or major(cuda) <= _LAST_SUFFIXED
 
-@dataclass(frozen=True)
-class Parts:
+
+class Parts(CitedRow):
+    """The sub-libraries that one release of a library, such as cuDNN 9, opens while it runs."""
+
     of: str
-    version: str
-    needed: tuple[str, ...]
-    optional: tuple[str, ...]
+    version: VersionText
+    needed: tuple[str, ...] = ()
+    optional: tuple[str, ...] = ()
 
 
-@dataclass(frozen=True)
-class Common:
-    files: re.Pattern[str]
+class Common(CitedRow):
+    """A library that is not NVIDIA's and is often missing, with the package that supplies it."""
+
+    files: Regex
     name: str
     conda: str
-    installer: str | None
+    installer: str | None = None
 
 
-@dataclass(frozen=True)
-class LoadStep:
-    scope: Scope
-    gpu: bool  # it happens on the first use of the GPU, so the import does not depend on it
-    preloads: tuple[str, ...]
-    files: tuple[str, ...]
-    opens: tuple[str, ...]
-    by: tuple[str, ...]
-    stated: Probe | None
-    searches: bool
-    if_source: Probe | None
-    if_failing: str | None
-    if_called: str | None
+class LoadStep(ScopedRow):
+    """One thing that a framework loads, on import or on its first use of the GPU."""
+
+    gpu: bool = False  # it happens on the first use of the GPU, so the import does not depend on it
+    preloads: tuple[str, ...] = ()
+    files: tuple[str, ...] = ()
+    opens: tuple[str, ...] = ()
+    by: tuple[str, ...] = ()
+    stated: Probe | None = None
+    searches: bool = False
+    if_source: Probe | None = None
+    if_failing: str | None = None
+    if_called: str | None = None
 
 
-@dataclass(frozen=True)
-class CpuNeed:
-    scope: Scope
+class CpuNeed(CitedScopedRow):
+    """An instruction set without which some builds crash."""
+
     feature: str
-    if_source: Probe | None
+    if_source: Probe | None = None
 
 
-@dataclass(frozen=True)
-class Compiler:
+class Compiler(CitedRow):
+    """A compiler that a framework runs for one of its features."""
+
     use: str
-    beside: str | None
-    c: tuple[str, ...]
-    ptxas: tuple[str, ...]
+    beside: str | None = None
+    c: tuple[str, ...] = ()
+    ptxas: tuple[str, ...] = ()
 
 
-@dataclass(frozen=True)
-class App:
-    core: tuple[str, ...]
-    gpu: tuple[str, ...]
-    opens: tuple[str, ...]
+class App(Table):
+    """The files by which a framework is found in an application that has no Python."""
+
+    core: NonEmpty[str]
+    gpu: NonEmpty[str]
+    opens: NonEmpty[str]
     nuget_cpu: str
     nuget_gpu: str
 
 
-@dataclass(frozen=True)
-class LoadProfile:
+class LoadProfile(CitedRow):
     """How one framework loads."""
 
     name: str
     module: str
-    steps: tuple[LoadStep, ...]
-    folders: tuple[str, ...]
-    extended_through: re.Pattern[str] | None
-    interface: re.Pattern[bytes] | None
-    in_step: tuple[str, ...]
-    switches: Mapping[str, re.Pattern[str]]
-    on_request: str | None
-    cpu: tuple[CpuNeed, ...]
-    compilers: tuple[Compiler, ...]
-    app: App | None
+    steps: tuple[LoadStep, ...] = field(default=(), name="step")
+    folders: tuple[str, ...] = ()
+    extended_through: Regex | None = None
+    interface: BytesRegex | None = None
+    in_step: tuple[str, ...] = ()
+    switches: dict[str, Regex] = field(default_factory=dict)
+    on_request: str | None = None
+    cpu: tuple[CpuNeed, ...] = ()
+    compilers: tuple[Compiler, ...] = field(default=(), name="compiler")
+    app: App | None = None
 
 
 @dataclass(frozen=True)
 class Loading:
+    """Everything in `loading.toml`."""
+
     driver: re.Pattern[str]
     symbols: re.Pattern[bytes]
     windows: re.Pattern[str]
@@ -121,116 +146,66 @@ class Loading:
     frameworks: Mapping[str, LoadProfile]
 
     def component(self, name: str) -> Component | None:
-        """The library of NVIDIA's that a file or a symbol is part of."""
+        """Return the library of NVIDIA's that a file or a symbol is part of."""
         stem = name.lower().removeprefix("lib")
         fitting = (component for component in self.components.values() if stem.startswith(component.name.lower()))
         return max(fitting, key=lambda component: len(component.name), default=None)
 
     def cudas(self, name: str) -> list[str]:
-        """The CUDA releases that have a file of this name."""
+        """Return the CUDA releases that have a file of this name."""
         return [cuda for cuda, names in self.releases.items() if name.lower() in map(str.lower, names)]
 
     def file_name(self, component: str, cuda: str, system: str) -> str | None:
+        """Return the name of a component's library in a CUDA release."""
         names = self.releases.get(cuda) or self.releases.get(str(major(cuda)), ())
         start = f"{component}64_" if system == "win" else f"lib{component}.so"
         return next((name for name in names if name.startswith(start)), None)
 
     def package_of(self, name: str) -> Common | None:
+        """Return the common library that a file belongs to."""
         return next((common for common in self.common if common.files.fullmatch(name)), None)
 
 
 def library_name(stem: str, number: str, system: str) -> str:
+    """Return a file name in NVIDIA's style, such as libcudnn.so.9 or cudnn64_9.dll."""
     return f"{stem}64_{number}.dll" if system == "win" else f"lib{stem}.so.{number}"
 
 
-def _bytes(text: str) -> re.Pattern[bytes]:
-    return re.compile(pattern(text).pattern.encode())
+class _ComponentEntry(Table):
+    wheel: str
+    conda: str
+    separate: bool = False
 
 
-def _probe(row: Row, key: str) -> Probe | None:
-    with row.table(key) as table:
-        return Probe(table.one("file", str), table.one("pattern", _bytes)) if key in row else None
+class _ReleaseRow(CitedRow):
+    cuda: VersionText
+    files: tuple[str, ...] = ()
 
 
-def _step(row: Row) -> LoadStep:
-    return LoadStep(
-        scope=read_scope(row),
-        gpu=row.flag("gpu"),
-        preloads=row.many("preloads", str),
-        files=row.many("files", str),
-        opens=row.many("opens", str),
-        by=row.many("by", str),
-        stated=_probe(row, "stated"),
-        searches=row.flag("searches"),
-        if_source=_probe(row, "if_source"),
-        if_failing=row.maybe("if_failing", str),
-        if_called=row.maybe("if_called", str),
-    )
-
-
-def _app(row: Row) -> App:
-    with row:
-        lists = (row.many(key, str, required=True) for key in ("core", "gpu", "opens"))
-        return App(next(lists), next(lists), next(lists), row.one("nuget_cpu", str), row.one("nuget_gpu", str))
-
-
-def _habits(row: Row) -> LoadProfile:
-    row.evidence()
-    switches = row.table("switches")
-    return LoadProfile(
-        name=row.one("name", str),
-        module=row.one("module", str),
-        steps=tuple(map(_step, row.rows("step"))),
-        folders=row.many("folders", str),
-        extended_through=row.maybe("extended_through", pattern),
-        interface=row.maybe("interface", _bytes),
-        in_step=row.many("in_step", str),
-        switches={name: switches.one(name, pattern) for name in switches},
-        on_request=row.maybe("on_request", str),
-        cpu=tuple(
-            CpuNeed(read_scope(need), need.one("feature", str), _probe(need, "if_source"))
-            for need in row.rows("cpu")
-            if need.evidence()
-        ),
-        compilers=tuple(
-            Compiler(tool.one("use", str), tool.maybe("beside", str), tool.many("c", str), tool.many("ptxas", str))
-            for tool in row.rows("compiler")
-            if tool.evidence()
-        ),
-        app=_app(row.table("app")) if "app" in row else None,
-    )
-
-
-def _component(name: str, row: Row) -> Component:
-    with row:
-        return Component(name, row.one("wheel", str), row.one("conda", str), row.flag("separate"))
+class _LoadingFile(MatrixFile):
+    driver: Regex
+    symbols: BytesRegex
+    windows: Regex
+    components: dict[str, _ComponentEntry]
+    release: tuple[_ReleaseRow, ...] = ()
+    parts: tuple[Parts, ...] = ()
+    common: tuple[Common, ...] = ()
+    framework: tuple[LoadProfile, ...] = ()
 
 
 @cache
 def load_loading() -> Loading:
-    with open_matrix(files("gpuenv.matrices") / "loading.toml") as root:
-        components = root.table("components")
-        return Loading(
-            driver=root.one("driver", pattern),
-            symbols=root.one("symbols", _bytes),
-            windows=root.one("windows", pattern),
-            components={name: _component(name, components.table(name)) for name in components},
-            releases={
-                row.one("cuda", version): row.many("files", str) for row in root.rows("release") if row.evidence()
-            },
-            parts=tuple(
-                Parts(
-                    row.one("of", str), row.one("version", version), row.many("needed", str), row.many("optional", str)
-                )
-                for row in root.rows("parts")
-                if row.evidence()
-            ),
-            common=tuple(
-                Common(
-                    row.one("files", pattern), row.one("name", str), row.one("conda", str), row.maybe("installer", str)
-                )
-                for row in root.rows("common")
-                if row.evidence()
-            ),
-            frameworks={habits.name: habits for habits in map(_habits, root.rows("framework"))},
-        )
+    """Read the bundled `loading.toml`, once."""
+    matrix = read_matrix(files("gpuenv.matrices") / "loading.toml", _LoadingFile)
+    return Loading(
+        driver=matrix.driver,
+        symbols=matrix.symbols,
+        windows=matrix.windows,
+        components={
+            name: Component(name, entry.wheel, entry.conda, entry.separate) for name, entry in matrix.components.items()
+        },
+        releases={row.cuda: row.files for row in matrix.release},
+        parts=matrix.parts,
+        common=matrix.common,
+        frameworks={profile.name: profile for profile in matrix.framework},
+    )

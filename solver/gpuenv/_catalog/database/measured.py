@@ -11,23 +11,31 @@ from importlib.resources.abc import Traversable
 from itertools import chain
 from typing import NamedTuple
 
-from gpuenv._catalog.database.schema import (
-    Row,
-    minor_version,
-    one_of,
-    open_matrix,
-    requirement,
-    sha256,
-    specifier,
-    version,
-)
-from gpuenv._core.model import PLATFORMS, SOURCES, Build, Evidence, major, matches, parse_targets, parse_version
-from gpuenv._core.nvidia.required_targets import Counts, required_code
+from msgspec import field as struct_field
+from packaging.version import Version
 
-_platform, _source = one_of(PLATFORMS), one_of(SOURCES)
+from gpuenv._base.validation import FieldError, Parsed
+from gpuenv._catalog.database.schema import (
+    MatrixFile,
+    MinorVersion,
+    PlatformName,
+    RequirementText,
+    Sha256,
+    SourceName,
+    SpecifierText,
+    Table,
+    VersionText,
+    check_minor_version,
+    field_error,
+    read_matrix,
+)
+from gpuenv._core.model import Build, CodeTarget, Evidence, major, matches, parse_targets, parse_version
+from gpuenv._core.nvidia.required_targets import Counts, required_code
 
 
 class MeasuredLibrary(NamedTuple):
+    """A native library in an artifact that holds GPU code or imports one of NVIDIA's."""
+
     name: str
     code: Counts
     imports: tuple[str, ...] = ()  # NVIDIA's libraries only
@@ -62,6 +70,7 @@ class Record:
 
     @property
     def key(self) -> tuple[str, str, str, str | None, str]:
+        """What identifies it among the records of a framework."""
         return self.source, self.package, self.version, self.variant, self.platform
 
     @property
@@ -75,6 +84,7 @@ class Record:
         return tuple(dict.fromkeys(chain(self.requires, *self.extras.values())))
 
     def build(self) -> Build:
+        """Return the build that the rules judge."""
         # Tags can promise too much: torch was tagged manylinux1 long after it needed a newer glibc.
         floors = [floor for floor in (self.glibc, *(library.glibc for library in self.libraries)) if floor]
         artifacts = {self.artifact: self.sha256, **self.companions}
@@ -100,49 +110,54 @@ class Record:
 
 
 def load_records(folder: Traversable, framework: str) -> tuple[Record, ...]:
-    """A framework's records in a folder of measured files; none if it has no file there."""
+    """Return a framework's records in a folder of measured files, or none if it has no file there."""
     file = folder / f"{framework}.json"
     if not file.is_file():
         return ()
-    with open_matrix(file) as root:
-        root.one("framework", one_of((framework,)))
-        return tuple(_record(row, framework) for row in root.rows("records"))
+    matrix = read_matrix(file, _MeasuredFile)
+    if matrix.framework != framework:
+        raise field_error(file, "framework", f"is invalid: {matrix.framework!r} is not the file's own name")
+    return tuple(entry.to_record(framework) for entry in matrix.records)
 
 
 def merge_records(*layers: Iterable[Record], keep_yanks: bool = False) -> tuple[Record, ...]:
-    """One record for each key, in the order of the files. A later layer wins, except over a yank if asked."""
+    """Return one record for each key, sorted as the files are. A later layer wins.
+
+    With `keep_yanks`, an artifact that an earlier layer knows to be yanked stays yanked.
+    """
     merged: dict[object, Record] = {}
-    for record in (record for layer in layers for record in layer):
+    for record in chain(*layers):
         old = merged.get(record.key)
-        merged[record.key] = (
-            replace(record, yanked=True)
-            if keep_yanks and old and old.yanked and old.sha256 == record.sha256
-            else record
-        )
-    return tuple(
-        sorted(
-            merged.values(), key=lambda r: (r.source, r.package, parse_version(r.version), r.variant or "", r.platform)
-        )
-    )
+        if keep_yanks and old and old.yanked and old.sha256 == record.sha256:
+            record = replace(record, yanked=True)
+        merged[record.key] = record
+    return tuple(sorted(merged.values(), key=_file_order))
+
+
+def _file_order(record: Record) -> tuple[str, str, Version, str, str]:
+    return record.source, record.package, parse_version(record.version), record.variant or "", record.platform
 
 
 def merge_builds(curated: Iterable[Build], measured: Iterable[Build]) -> tuple[Build, ...]:
-    """Measured builds replace documented ones, which still supply what a binary does not state."""
+    """Put measured builds in place of documented ones, which still supply what a binary does not state."""
     documented: dict[tuple[object, ...], list[Build]] = defaultdict(list)
     for build in curated:
         documented[_release(build)].append(build)
     replaced: set[int] = set()
     builds = []
     for build in measured:
-        rivals = documented.get(_release(build), ())
-        twins = [rival for rival in rivals if _cuda_major(rival) == _cuda_major(build)]
+        same_release = documented.get(_release(build), [])
+        same_cuda = [other for other in same_release if _cuda_major(other) == _cuda_major(build)]
         # A package name stands for one wheel, so a document that gives it another CUDA is wrong.
-        replaced.update(map(id, twins), (id(rival) for rival in rivals if rival.package == build.package))
-        builds.append(_complete(build, twins[0]) if twins else build)
-    return (*(build for rivals in documented.values() for build in rivals if id(build) not in replaced), *builds)
+        same_package = [other for other in same_release if other.package == build.package]
+        replaced.update(map(id, same_cuda + same_package))
+        builds.append(_complete(build, same_cuda[0]) if same_cuda else build)
+    kept = [build for build in chain(*documented.values()) if id(build) not in replaced]
+    return (*kept, *builds)
 
 
 def _release(build: Build) -> tuple[object, ...]:
+    """Return what a measured build and a documented one must share to be compared."""
     return parse_version(build.version), build.source, build.platform, build.variant
 
 
@@ -151,6 +166,7 @@ def _cuda_major(build: Build) -> int | None:
 
 
 def _complete(measured: Build, documented: Build) -> Build:
+    """Fill in a measured build's cuDNN and GPU code from its documented twin, and cite that if it added anything."""
     cudnn = measured.cudnn
     # An import names only cuDNN's major. A document that agrees with it may know the minor.
     known_major = re.fullmatch(r"==(\d+)\.\*", cudnn or "")
@@ -158,67 +174,92 @@ def _complete(measured: Build, documented: Build) -> Build:
         open_ended = matches(f"{int(known_major[1]) + 1}.0", documented.cudnn or "")
         cudnn = f"{documented.cudnn},{cudnn}" if open_ended else documented.cudnn
     completed = replace(measured, cudnn=cudnn or documented.cudnn, code=measured.code or documented.code)
-    return measured if completed == measured else replace(completed, evidence=measured.evidence + documented.evidence)
+    if completed == measured:
+        return measured
+    return replace(completed, evidence=measured.evidence + documented.evidence)
 
 
 @cache
-def _pythons(text: str) -> tuple[str, ...]:
-    return tuple(map(minor_version, text.split()))
+def _parse_pythons(text: str) -> tuple[str, ...]:
+    return tuple(map(check_minor_version, text.split()))
 
 
-def _words(text: str) -> tuple[str, ...]:
+def _parse_words(text: str) -> tuple[str, ...]:
     return tuple(text.split())
 
 
-def _counts(row: Row) -> Counts:
-    counts = []
-    with row:
-        for text in row:
-            try:
-                targets = parse_targets(text)
-            except ValueError as error:
-                raise row.error(text, f"is invalid: {error}") from None
-            count = row.number(text)
-            if not targets or count is None or count < 1:
-                raise row.error(text, "must name targets and count at least one fat binary")
-            counts.append((targets, count))
-    return tuple(counts)
+_Words = Parsed[tuple[str, ...], _parse_words]
 
 
-def _library(row: Row) -> MeasuredLibrary:
-    return MeasuredLibrary(
-        name=row.one("name", str),
-        code=_counts(row.table("code")),
-        imports=row.maybe("imports", _words) or (),
-        toolkit=row.maybe("toolkit", minor_version),
-        glibc=row.maybe("glibc", minor_version),
-    )
+class _LibraryEntry(Table):
+    """A `MeasuredLibrary` as the file has it."""
+
+    name: str
+    code: dict[Parsed[frozenset[CodeTarget], parse_targets], int] = struct_field(default_factory=dict)
+    imports: _Words | None = None
+    toolkit: MinorVersion | None = None
+    glibc: MinorVersion | None = None
+
+    def __post_init__(self) -> None:
+        if any(not targets or count < 1 for targets, count in self.code.items()):
+            raise FieldError("code", "must name targets and count at least one fat binary")
+
+    def to_library(self) -> MeasuredLibrary:
+        return MeasuredLibrary(self.name, tuple(self.code.items()), self.imports or (), self.toolkit, self.glibc)
 
 
-def _record(row: Row, framework: str) -> Record:
-    companions, extras, owns = row.table("companions"), row.table("extras"), row.table("owns")
-    record = Record(
-        framework=framework,
-        package=row.one("package", str),
-        version=row.one("version", version),
-        source=row.one("source", _source),
-        platform=row.one("platform", _platform),
-        artifact=row.one("artifact", str),
-        sha256=row.one("sha256", sha256),
-        variant=row.maybe("variant", str),
-        companions={name: companions.one(name, sha256) for name in companions},
-        size=row.number("size"),
-        yanked=row.flag("yanked"),
-        pythons=row.maybe("pythons", _pythons) or (),
-        glibc=row.maybe("glibc", minor_version),
-        macos=row.maybe("macos", minor_version),
-        cuda=row.maybe("cuda", minor_version),
-        cudnn=row.maybe("cudnn", specifier),
-        requires=row.many("requires", requirement),
-        extras={name: extras.many(name, requirement) for name in extras},
-        libraries=tuple(map(_library, row.rows("libraries"))),
-        owns={folder: owns.one(folder, _words) for folder in owns},
-    )
-    if not record.cuda and any(library.code for library in record.libraries):
-        raise row.error("cuda", "is missing from a record that has GPU code")
-    return record
+class _RecordEntry(Table):
+    """A `Record` as the file has it."""
+
+    package: str
+    version: VersionText
+    source: SourceName
+    platform: PlatformName
+    artifact: str
+    sha256: Sha256
+    variant: str | None = None
+    companions: dict[str, Sha256] = struct_field(default_factory=dict)
+    size: int | None = None
+    yanked: bool = False
+    pythons: Parsed[tuple[str, ...], _parse_pythons] | None = None
+    glibc: MinorVersion | None = None
+    macos: MinorVersion | None = None
+    cuda: MinorVersion | None = None
+    cudnn: SpecifierText | None = None
+    requires: tuple[RequirementText, ...] = ()
+    extras: dict[str, tuple[RequirementText, ...]] = struct_field(default_factory=dict)
+    libraries: tuple[_LibraryEntry, ...] = ()
+    owns: dict[str, _Words] = struct_field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if not self.cuda and any(library.code for library in self.libraries):
+            raise FieldError("cuda", "is missing from a record that has GPU code")
+
+    def to_record(self, framework: str) -> Record:
+        return Record(
+            framework=framework,
+            package=self.package,
+            version=self.version,
+            source=self.source,
+            platform=self.platform,
+            artifact=self.artifact,
+            sha256=self.sha256,
+            variant=self.variant,
+            companions=self.companions,
+            size=self.size,
+            yanked=self.yanked,
+            pythons=self.pythons or (),
+            glibc=self.glibc,
+            macos=self.macos,
+            cuda=self.cuda,
+            cudnn=self.cudnn,
+            requires=self.requires,
+            extras=self.extras,
+            libraries=tuple(library.to_library() for library in self.libraries),
+            owns=self.owns,
+        )
+
+
+class _MeasuredFile(MatrixFile):
+    framework: str
+    records: tuple[_RecordEntry, ...] = ()

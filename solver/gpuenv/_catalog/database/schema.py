@@ -1,180 +1,175 @@
-"""Reading a matrix file field by field, so that an error names the file, the row and the field."""
+"""What all matrix files share: the types of their fields, the `evidence` table, and reading one against its model.
+
+This module imports msgspec. A run that finds the matrices parsed already must not load it.
+"""
 
 from __future__ import annotations
 
 import json
 import re
-from collections.abc import Callable, Collection, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
+from contextvars import ContextVar
 from functools import cache
-from typing import TYPE_CHECKING, Any, TypeVar
+from importlib.resources.abc import Traversable
+from typing import Annotated, Any, Literal, TypeVar, get_args
 
+from msgspec import Meta, Struct, field
+from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 
 from gpuenv._base.errors import DatabaseError
+from gpuenv._base.json_toml import parse_toml
 from gpuenv._base.text import decode, read_limited
-from gpuenv._catalog.database.layers import SCHEMA as SCHEMA
-from gpuenv._core.model import Evidence, parse_version
-
-# Imports that only parsing needs are made there: most runs find the matrices parsed already.
-if TYPE_CHECKING:
-    from importlib.resources.abc import Traversable
+from gpuenv._base.validation import FieldError, Parsed, matching, one_of, validate
+from gpuenv._catalog.database.layers import SCHEMA
+from gpuenv._core.facts import Scope
+from gpuenv._core.model import PLATFORMS, SOURCES, Capability, Evidence, Severity, parse_version
 
 T = TypeVar("T")
+# The `evidence` table of the file that is being read, in which its rows' citations are looked up.
+_evidence_table: ContextVar[Mapping[str, Evidence]] = ContextVar("evidence_table")
+
+check_minor_version = matching(r"\d+\.\d+", "a major.minor version")
 
 
-def version(text: str) -> str:
+def check_version(text: str) -> str:
+    """Return a version as it is, or raise ValueError."""
     parse_version(text)
     return text
 
 
-def minor_version(text: str) -> str:
-    if not re.fullmatch(r"\d+\.\d+", text):
-        raise ValueError(f"{text!r} is not a major.minor version")
-    return text
-
-
 @cache
-def specifier(text: str) -> str:
+def check_specifier(text: str) -> str:
+    """Return a range of versions as it is, or raise ValueError."""
     if any(clause.operator == "===" for clause in SpecifierSet(text)):
         raise ValueError(f"{text!r} compares text, not versions")
     return text
 
 
 @cache
-def requirement(text: str) -> str:
-    from packaging.requirements import Requirement
-
+def check_requirement(text: str) -> str:
+    """Return a PEP 508 requirement as it is, or raise ValueError."""
     Requirement(text)
     return text
 
 
-def sha256(text: str) -> str:
-    if not re.fullmatch(r"[0-9a-f]{64}", text):
-        raise ValueError(f"{text!r} is not a SHA-256 digest")
-    return text
+def _compile(text: str) -> re.Pattern[str]:
+    try:
+        return re.compile(text)
+    except re.error as error:
+        raise ValueError(f"{text!r} is not a regular expression: {error}") from None
 
 
-def one_of(choices: Collection[str]) -> Callable[[str], Any]:
-    def check(text: str) -> str:
-        if text not in choices:
-            raise ValueError(f"{text!r} is not one of {', '.join(choices)}")
-        return text
-
-    return check
+def _compile_for_bytes(text: str) -> re.Pattern[bytes]:
+    return re.compile(_compile(text).pattern.encode())
 
 
-class Row:
-    """A table of a matrix file. Leaving its `with` block, or its turn in `rows`, rejects fields that nobody read."""
-
-    def __init__(self, data: object, where: str, sources: Mapping[str, Evidence] | None = None) -> None:
-        if not isinstance(data, dict):
-            raise DatabaseError(f"{where}: expected a table, found {data!r}")
-        self._data: dict[str, Any] = data
-        self._unread = set(data)
-        self.where = where
-        self.sources = sources or {}
-
-    def __enter__(self) -> Row:
-        return self
-
-    def __exit__(self, kind: object, *_: object) -> None:
-        if kind is None and self._unread:
-            raise self.error(min(self._unread), "is not a field of this table")
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._data)
-
-    def __contains__(self, key: str) -> bool:
-        return self._data.get(key) is not None
-
-    def error(self, key: str, problem: str) -> DatabaseError:
-        return DatabaseError(f"{self.where}: '{key}' {problem}")
-
-    def _take(self, key: str, kind: type[T]) -> T | None:
-        self._unread.discard(key)
-        value = self._data.get(key)
-        if value is not None and type(value) is not kind:
-            raise self.error(key, f"must be of type {kind.__name__}, not {value!r}")
-        return value
-
-    def _convert(self, key: str, value: object, convert: Callable[[str], T]) -> T:
-        if not isinstance(value, str):
-            raise self.error(key, f"must hold text in quotes, not {value!r}")
-        try:
-            return convert(value)
-        except ValueError as error:
-            raise self.error(key, f"is invalid: {error}") from None
-
-    def maybe(self, key: str, convert: Callable[[str], T]) -> T | None:
-        value = self._take(key, str)
-        return None if value is None else self._convert(key, value, convert)
-
-    def one(self, key: str, convert: Callable[[str], T]) -> T:
-        value = self.maybe(key, convert)
-        if value is None:
-            raise self.error(key, "is missing")
-        return value
-
-    def many(self, key: str, convert: Callable[[str], T], *, required: bool = False) -> tuple[T, ...]:
-        values = self._take(key, list) or []
-        if required and not values:
-            raise self.error(key, "is missing or empty")
-        return tuple(self._convert(key, value, convert) for value in values)
-
-    def flag(self, key: str) -> bool:
-        return bool(self._take(key, bool))
-
-    def number(self, key: str) -> int | None:
-        return self._take(key, int)
-
-    def table(self, key: str) -> Row:
-        return Row(self._take(key, dict) or {}, f"{self.where}, {key}", self.sources)
-
-    def mapping(self, key: str, keys: Collection[str], convert: Callable[[str], T]) -> dict[str, T]:
-        with self.table(key) as table:
-            return {name: table.one(name, convert) for name in keys if name in table}
-
-    def rows(self, key: str) -> Iterator[Row]:
-        for number, data in enumerate(self._take(key, list) or [], 1):
-            with Row(data, f"{self.where}, {key} {number}", self.sources) as row:
-                yield row
-
-    def evidence(self) -> tuple[Evidence, ...]:
-        """The entries of the file's `evidence` table that this row cites. Every row must cite one."""
-        return tuple(self.sources[name] for name in self.many("evidence", one_of(self.sources), required=True))
+def _look_up_evidence(name: str) -> Evidence:
+    table = _evidence_table.get()
+    return table[one_of(table)(name)]
 
 
-def _url(text: str) -> str:
-    if not re.match(r"https?://\S+$", text):
-        raise ValueError(f"{text!r} is not a URL")
-    return text
+NonEmpty = Annotated[tuple[T, ...], Meta(min_length=1)]
+VersionText = Parsed[str, check_version]
+MinorVersion = Parsed[str, check_minor_version]
+SpecifierText = Parsed[str, check_specifier]
+RequirementText = Parsed[str, check_requirement]
+Sha256 = Parsed[str, matching(r"[0-9a-f]{64}", "a SHA-256 digest")]
+PlatformName = Parsed[str, one_of(PLATFORMS)]
+SourceName = Parsed[str, one_of(SOURCES)]
+SeverityName = Parsed[Severity, one_of(get_args(Severity))]
+ComputeCapability = Parsed[Capability, Capability.parse]
+Regex = Parsed[re.Pattern[str], _compile]
+BytesRegex = Parsed[re.Pattern[bytes], _compile_for_bytes]
+Citation = Parsed[Evidence, _look_up_evidence]  # the name of an entry in the file's `evidence` table
 
 
-def _evidence(row: Row) -> Evidence:
-    with row:
-        kind = row.one("kind", one_of(("measured", "documented", "reported")))
-        note = row.maybe("note", str)
-        if kind == "measured":
-            return Evidence(kind, row.one("artifact", str), row.one("sha256", sha256), note)
-        return Evidence(kind, row.one("url", _url), None, note)
+class Table(Struct, forbid_unknown_fields=True, eq=False):
+    """A table of a matrix file. An unknown field is an error, so that a misspelt one is not dropped in silence."""
 
 
-@contextmanager
-def open_matrix(file: Traversable) -> Iterator[Row]:
-    """Open a TOML or JSON matrix, check its format version and read its `evidence` table."""
-    from gpuenv._base.json_toml import parse_toml
+class CitedRow(Table, kw_only=True):
+    """A row that states a fact, and so must cite its evidence."""
 
+    evidence: NonEmpty[Citation]
+
+
+class ScopedRow(Table, kw_only=True):
+    """A row that holds for some builds only. An empty field does not narrow it."""
+
+    versions: SpecifierText = ""
+    sources: tuple[SourceName, ...] = ()
+    platforms: tuple[PlatformName, ...] = ()
+    cuda: SpecifierText = ""
+
+    @property
+    def scope(self) -> Scope:
+        return Scope(versions=self.versions, sources=self.sources, platforms=self.platforms, cuda=self.cuda)
+
+
+class CitedScopedRow(ScopedRow, kw_only=True):
+    """A row that states a fact about some builds."""
+
+    evidence: NonEmpty[Citation]
+
+
+class MatrixFile(Table, kw_only=True):
+    """The top of a matrix file. `read_matrix` has checked these two fields before it reads the others."""
+
+    schema: int
+    evidence: dict[str, Any] = field(default_factory=dict)
+
+
+class _EvidenceEntry(Table):
+    """A measurement names an artifact and its hash. A document or a report names its address."""
+
+    kind: Parsed[Literal["measured", "documented", "reported"], one_of(("measured", "documented", "reported"))]
+    artifact: str | None = None
+    sha256: Sha256 | None = None
+    url: Parsed[str, matching(r"https?://\S+", "a URL")] | None = None
+    note: str | None = None
+
+    def __post_init__(self) -> None:
+        needed = ("artifact", "sha256") if self.kind == "measured" else ("url",)
+        for name in ("artifact", "sha256", "url"):
+            is_given = getattr(self, name) is not None
+            if name in needed and not is_given:
+                raise FieldError(name, "is missing")
+            if name not in needed and is_given:
+                raise FieldError(name, f"is not a field of {self.kind} evidence")
+
+    def to_evidence(self) -> Evidence:
+        return Evidence(self.kind, self.artifact or self.url or "", self.sha256, self.note)
+
+
+class _Format(Struct):
+    schema: int | None = None
+
+
+class _EvidenceTable(Struct):
+    evidence: dict[str, _EvidenceEntry] = field(default_factory=dict)
+
+
+def field_error(where: object, name: str, problem: str) -> DatabaseError:
+    """Return the error for a field that is well formed, but does not fit the rest of the data."""
+    return DatabaseError(f"{where}: '{name}' {problem}.")
+
+
+def read_matrix(file: Traversable, model: type[T]) -> T:
+    """Read a TOML or JSON matrix, or raise a DatabaseError that names the file, the row and the field."""
     try:
         with file.open("rb") as stream:
-            text = decode(read_limited(stream, "it"))
+            text = decode(read_limited(stream, "it"), "it")
         data = json.loads(text) if file.name.endswith(".json") else parse_toml(text, "it")
     except Exception as error:  # bad syntax or nesting, an unreadable file, or any of a damaged zip's errors
         raise DatabaseError(f"{file}: {error}") from None
-    with Row(data, str(file)) as root:
-        schema = root.number("schema")
-        if schema != SCHEMA:
-            raise root.error("schema", f"is {schema}, and this gpuenv reads format {SCHEMA}")
-        table = root.table("evidence")
-        root.sources = {name: _evidence(table.table(name)) for name in table}
-        yield root
+
+    schema = validate(data, _Format, file, error=DatabaseError).schema
+    if schema != SCHEMA:
+        raise field_error(file, "schema", f"is {schema}, and this gpuenv reads format {SCHEMA}")
+    entries = validate(data, _EvidenceTable, file, error=DatabaseError).evidence
+    token = _evidence_table.set({name: entry.to_evidence() for name, entry in entries.items()})
+    try:
+        return validate(data, model, file, error=DatabaseError)
+    finally:
+        _evidence_table.reset(token)

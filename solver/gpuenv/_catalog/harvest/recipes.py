@@ -9,23 +9,35 @@ from datetime import date
 from importlib.resources import files
 from importlib.resources.abc import Traversable
 
+from msgspec import field
 from packaging.utils import canonicalize_name
 
 from gpuenv._base.errors import InputError
-from gpuenv._catalog.database.schema import Row, minor_version, open_matrix, specifier
-from gpuenv._core.model import SOURCES
+from gpuenv._base.validation import Parsed
+from gpuenv._catalog.database.schema import (
+    BytesRegex,
+    MatrixFile,
+    MinorVersion,
+    NonEmpty,
+    Regex,
+    SourceName,
+    SpecifierText,
+    Table,
+    read_matrix,
+)
 
 
-@dataclass(frozen=True)
-class Probe:
+class Probe(Table):
     """A search in the members whose paths match `file`. The groups of `pattern`, joined by dots, are its answer."""
 
     file: str
-    pattern: re.Pattern[bytes]
+    pattern: BytesRegex
 
 
 @dataclass(frozen=True)
 class Distribution:
+    """A PyPI project under which a framework is published."""
+
     name: str
     versions: str
     cpu: bool  # it never holds GPU code, so its metadata says all
@@ -35,18 +47,26 @@ class Distribution:
 
 @dataclass(frozen=True)
 class HarvestRecipe:
+    """How to measure one framework."""
+
     framework: str
     distributions: tuple[Distribution, ...]
     conda: tuple[str, ...]
     every_release: bool
-    libraries: tuple[str, ...]
-    cpu: tuple[Probe, ...]
-    cuda: tuple[Probe, ...]
+    libraries: tuple[str, ...]  # globs for the libraries that may hold its GPU code
+    cpu: tuple[Probe, ...]  # where a build says that it is for the CPU
+    cuda: tuple[Probe, ...]  # where it states its CUDA
     cudnn: tuple[Probe, ...]
+
+    def has_package(self, name: str) -> bool:
+        """Tell whether a conda package or a canonical PyPI name is part of the framework."""
+        return name in self.conda or any(name == part.name or name in part.companions for part in self.distributions)
 
 
 @dataclass(frozen=True)
 class HarvestRecipes:
+    """Everything in `harvest.toml`."""
+
     frameworks: Mapping[str, HarvestRecipe]
     every_release_since: date
     pythons: tuple[str, ...]
@@ -57,65 +77,88 @@ class HarvestRecipes:
     folders: Mapping[str, re.Pattern[str]]  # by source
 
     def recipe(self, framework: str) -> HarvestRecipe:
+        """Return a framework's recipe, or raise InputError."""
         if framework not in self.frameworks:
             raise InputError(f"Cannot measure {framework}: the choices are {', '.join(self.frameworks)}.")
         return self.frameworks[framework]
 
     def is_tracked(self, package: str) -> bool:
-        """Whether a requirement on this package belongs in a record."""
+        """Tell whether a requirement on this package belongs in a record: it is NVIDIA's or a framework's."""
         name = canonicalize_name(package)
-        return bool(self.nvidia_packages.fullmatch(name)) or any(
-            name in recipe.conda or any(name == d.name or name in d.companions for d in recipe.distributions)
-            for recipe in self.frameworks.values()
+        if self.nvidia_packages.fullmatch(name):
+            return True
+        return any(recipe.has_package(name) for recipe in self.frameworks.values())
+
+
+_ProjectName = Parsed[str, canonicalize_name]
+
+
+class _DistributionEntry(Table):
+    """A `Distribution` as the file has it. Its `versions` and `extras` default to the framework's."""
+
+    name: _ProjectName
+    versions: SpecifierText = ""
+    cpu: bool = False
+    companions: tuple[_ProjectName, ...] = ()
+    extras: tuple[_ProjectName, ...] = ()
+
+
+class _FrameworkEntry(Table):
+    name: str
+    libraries: NonEmpty[str]
+    versions: SpecifierText = ""
+    extras: tuple[_ProjectName, ...] = ()
+    distributions: tuple[_DistributionEntry, ...] = ()
+    conda: tuple[str, ...] = ()
+    every_release: bool = False
+    cpu: tuple[Probe, ...] = ()
+    cuda: tuple[Probe, ...] = ()
+    cudnn: tuple[Probe, ...] = ()
+
+    def to_recipe(self) -> HarvestRecipe:
+        distributions = tuple(
+            Distribution(
+                name=entry.name,
+                versions=entry.versions or self.versions,
+                cpu=entry.cpu,
+                companions=entry.companions,
+                extras=entry.extras or self.extras,
+            )
+            for entry in self.distributions
         )
+        return HarvestRecipe(
+            framework=self.name,
+            distributions=distributions,
+            conda=self.conda,
+            every_release=self.every_release,
+            libraries=self.libraries,
+            cpu=self.cpu,
+            cuda=self.cuda,
+            cudnn=self.cudnn,
+        )
+
+
+class _HarvestFile(MatrixFile):
+    every_release_since: Parsed[date, date.fromisoformat]
+    pythons: NonEmpty[MinorVersion]
+    nvidia_packages: Regex
+    cudnn_packages: Regex
+    nvidia_libraries: Regex
+    foreign_variants: Regex
+    folders: dict[SourceName, Regex] = field(default_factory=dict)
+    framework: tuple[_FrameworkEntry, ...] = ()
 
 
 def load_recipes(file: Traversable | None = None) -> HarvestRecipes:
-    with open_matrix(file or files("gpuenv.matrices") / "harvest.toml") as root:
-        return HarvestRecipes(
-            frameworks={recipe.framework: recipe for recipe in map(_recipe, root.rows("framework"))},
-            every_release_since=root.one("every_release_since", date.fromisoformat),
-            pythons=root.many("pythons", minor_version, required=True),
-            nvidia_packages=root.one("nvidia_packages", _pattern),
-            cudnn_packages=root.one("cudnn_packages", _pattern),
-            nvidia_libraries=root.one("nvidia_libraries", _pattern),
-            foreign_variants=root.one("foreign_variants", _pattern),
-            folders=root.mapping("folders", SOURCES, _pattern),
-        )
-
-
-def _pattern(text: str) -> re.Pattern[str]:
-    try:
-        return re.compile(text)
-    except re.error as error:
-        raise ValueError(f"{text!r} is not a regular expression: {error}") from None
-
-
-def _probes(row: Row, key: str) -> tuple[Probe, ...]:
-    return tuple(
-        Probe(probe.one("file", str), re.compile(probe.one("pattern", _pattern).pattern.encode()))
-        for probe in row.rows(key)
-    )
-
-
-def _recipe(row: Row) -> HarvestRecipe:
-    versions, extras = row.maybe("versions", specifier) or "", row.many("extras", canonicalize_name)
-    return HarvestRecipe(
-        framework=row.one("name", str),
-        distributions=tuple(
-            Distribution(
-                name=entry.one("name", canonicalize_name),
-                versions=entry.maybe("versions", specifier) or versions,
-                cpu=entry.flag("cpu"),
-                companions=entry.many("companions", canonicalize_name),
-                extras=entry.many("extras", canonicalize_name) or extras,
-            )
-            for entry in row.rows("distributions")
-        ),
-        conda=row.many("conda", str),
-        every_release=row.flag("every_release"),
-        libraries=row.many("libraries", str, required=True),
-        cpu=_probes(row, "cpu"),
-        cuda=_probes(row, "cuda"),
-        cudnn=_probes(row, "cudnn"),
+    """Read `harvest.toml`: the bundled one, unless another is given."""
+    matrix = read_matrix(file or files("gpuenv.matrices") / "harvest.toml", _HarvestFile)
+    return HarvestRecipes(
+        frameworks={entry.name: entry.to_recipe() for entry in matrix.framework},
+        every_release_since=matrix.every_release_since,
+        pythons=matrix.pythons,
+        nvidia_packages=matrix.nvidia_packages,
+        cudnn_packages=matrix.cudnn_packages,
+        nvidia_libraries=matrix.nvidia_libraries,
+        foreign_variants=matrix.foreign_variants,
+        folders=matrix.folders,
     )

@@ -20,7 +20,7 @@ from gpuenv._base.simple_index import Link, list_files, local_path
 from gpuenv._base.threads import as_finished
 from gpuenv._catalog.binaries.archives import WheelArchive
 from gpuenv._catalog.database.measured import Record
-from gpuenv._catalog.database.schema import specifier
+from gpuenv._catalog.database.schema import check_specifier
 from gpuenv._catalog.harvest.layout import check_layout, predecessor
 from gpuenv._catalog.harvest.local import listed_record, open_local
 from gpuenv._catalog.harvest.measure import measure
@@ -78,7 +78,7 @@ def harvest(
     if source not in WHEEL_SOURCES:
         raise InputError(f"Cannot harvest from {source}: the choices are {', '.join(WHEEL_SOURCES)}.")
     try:
-        specifier(versions)
+        check_specifier(versions)
     except ValueError:
         raise InputError(f"{versions!r} is not a version specifier such as >=2.10.") from None
     recipes = recipes or load_recipes()

@@ -10,8 +10,8 @@ from filelock import FileLock
 
 from gpuenv._base.atomic import drafting
 from gpuenv._base.errors import OutsideError
+from gpuenv._catalog.database.layers import SCHEMA
 from gpuenv._catalog.database.measured import MeasuredLibrary, Record, load_records, merge_records
-from gpuenv._catalog.database.schema import SCHEMA
 
 
 def _unwritable(folder: Path, error: OSError) -> OutsideError:

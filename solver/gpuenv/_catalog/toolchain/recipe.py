@@ -10,9 +10,8 @@ from pathlib import PurePath, PurePosixPath, PureWindowsPath
 
 from gpuenv._base.shell_syntax import reference
 from gpuenv._catalog.toolchain.judge import Judge
-from gpuenv._catalog.toolchain.load import placeholders
 from gpuenv._catalog.toolchain.ranges import newest_major, tool
-from gpuenv._catalog.toolchain.rows import Note, Rows
+from gpuenv._catalog.toolchain.rows import Note, Rows, placeholders
 from gpuenv._catalog.toolchain.targets import Cpu, cpu_targets, target_words
 from gpuenv._core.model import Evidence, Finding
 

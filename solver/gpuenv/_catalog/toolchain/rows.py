@@ -1,9 +1,10 @@
-"""What `matrices/toolchains/` holds, and which of its rows apply to a job. Pure."""
+"""The values that `matrices/toolchains/` is read into, and which of its rows apply to a job."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from string import Formatter
 from typing import Literal
 
 from gpuenv._core.model import Capability, Evidence, Severity, matches
@@ -11,6 +12,25 @@ from gpuenv._core.model import Capability, Evidence, Severity, matches
 Mode = Literal["source", "extensions"]
 COMPILERS = ("gcc", "clang", "msvc")
 OPTIONS = ("mkl", "xla", "no-xla")
+# What a row's commands, variables and messages may name in braces. `recipe` fills them in.
+PLACEHOLDERS = frozenset(
+    (
+        *("version", "minor", "tag", "base", "python", "cuda", "cuda_major", "other_cuda", "cudnn_major"),
+        *("cuda_home", "nvcc", "cudnn_home", "cudnn_include", "cudnn_lib", "cc", "cxx", "cmake_prefix"),
+        *("capabilities", "torch_archs", "cmake_archs", "gencode", "cpu_flags"),
+        *("label", "local", "wheel", "flags", "copts"),
+    )
+)
+
+
+def minor_of(version: str) -> str:
+    """Return the first two numbers of a version."""
+    return ".".join(version.split(".")[:2])
+
+
+def placeholders(text: str) -> list[str]:
+    """Return the names in braces in a template."""
+    return [name for _, name, _, _ in Formatter().parse(text) if name is not None]
 
 
 @dataclass(frozen=True)
@@ -46,17 +66,23 @@ class When:
     option: str | None
 
     def holds(self, job: Job) -> bool:
+        """Tell whether the row applies to a job."""
         return (
             self.mode in ("any", job.mode)
             and matches(job.version, self.versions)
             and (not self.systems or job.system in self.systems)
             and self.device in (None, "gpu" if job.cuda else "cpu")
-            and (not self.cuda or (job.cuda is not None and matches(job.cuda, self.cuda)))
-            and (not self.glibc or (job.glibc is not None and matches(job.glibc, self.glibc)))
-            and (not self.capability or (job.capability is not None and matches(job.capability, self.capability)))
+            and _admits(self.cuda, job.cuda)
+            and _admits(self.glibc, job.glibc)
+            and _admits(self.capability, job.capability)
             and self.compiler in (None, job.compiler)
             and (self.option is None or self.option in job.options)
         )
+
+
+def _admits(specifier: str, version: str | None) -> bool:
+    """Tell whether a version is in a range. An empty range also admits an unknown version."""
+    return not specifier or (version is not None and matches(version, specifier))
 
 
 @dataclass(frozen=True)
@@ -80,6 +106,8 @@ class Limit:
 
 @dataclass(frozen=True)
 class Note:
+    """Something to tell the user about a build, possibly with the commands that work around it."""
+
     when: When
     code: str
     severity: Severity
@@ -113,6 +141,8 @@ class Setup:
 
 @dataclass(frozen=True)
 class Rows:
+    """The rows of one or several files, in order. Where two disagree, the later one counts."""
+
     tested: tuple[Tested, ...] = ()
     limits: tuple[Limit, ...] = ()
     notes: tuple[Note, ...] = ()
@@ -124,6 +154,7 @@ class Rows:
         )
 
     def about(self, job: Job) -> Rows:
+        """Return the rows that apply to a job."""
         return Rows(
             tuple(row for row in self.tested if row.when.holds(job)),
             tuple(row for row in self.limits if row.when.holds(job)),
@@ -132,25 +163,32 @@ class Rows:
         )
 
     def tested_with(self, tool: str) -> str | None:
+        """Return the version of a tool that the project's authors build with."""
         return next((row.tools[tool] for row in reversed(self.tested) if tool in row.tools), None)
 
     def accepted(self, tool: str) -> str:
+        """Return the specifier that a tool must meet; it is empty if nothing limits the tool."""
         return ",".join(row.accepts[tool] for row in self.limits if tool in row.accepts)
 
     def downloads(self, tool: str) -> bool:
+        """Tell whether the build fetches a tool for itself."""
         return any(tool in row.downloads for row in self.setups)
 
     def listed(self, field: Literal["flags", "pypi", "no_deps", "left_out", "conda"]) -> tuple[str, ...]:
+        """Return the entries of one list field of all the setups."""
         return tuple(entry for row in self.setups for entry in getattr(row, field))
 
     @property
     def evidence(self) -> tuple[Evidence, ...]:
+        """What the rows cite, each once."""
         groups = (self.tested, self.limits, self.notes, self.setups)
         return tuple(dict.fromkeys(found for rows in groups for row in rows for found in row.evidence))
 
 
 @dataclass(frozen=True)
 class SourceProject:
+    """A project that can be compiled, or compiled against."""
+
     name: str
     aliases: tuple[str, ...] = ()
     versions: tuple[str, ...] = ()  # releases that the main database lacks
@@ -163,6 +201,8 @@ class SourceProject:
 
 @dataclass(frozen=True)
 class Nvcc:
+    """The host compilers that one release of nvcc accepts."""
+
     version: str  # in full if measured, else major.minor
     accepts: Mapping[str, str]  # by family of compiler
     evidence: tuple[Evidence, ...]
@@ -170,6 +210,8 @@ class Nvcc:
 
 @dataclass(frozen=True)
 class CpuFeature:
+    """An instruction set, and the compiler flags that turn it on."""
+
     name: str
     gcc: str
     msvc: str | None
@@ -178,6 +220,8 @@ class CpuFeature:
 
 @dataclass(frozen=True)
 class ToolkitPackages:
+    """The conda packages or wheels that make up the toolkit, for a range of CUDA releases."""
+
     manager: str
     cuda: str
     compiler: tuple[str, ...]
@@ -187,6 +231,8 @@ class ToolkitPackages:
 
 @dataclass(frozen=True)
 class ToolFacts:
+    """What is known of nvcc and the compilers, whatever they compile."""
+
     nvccs: tuple[Nvcc, ...]  # oldest first
     targets: Mapping[Capability, str]  # the CUDA releases that compile for each
     studios: Mapping[str, str]  # the MSVC versions of each Visual Studio
@@ -194,6 +240,9 @@ class ToolFacts:
     rows: Rows  # those that hold for every project
 
     def nvcc(self, version: str) -> Nvcc | None:
-        """That very release, or else the last of its minor: the limits can move within one."""
-        kin = [nvcc for nvcc in self.nvccs if nvcc.version.split(".")[:2] == version.split(".")[:2]]
-        return next((nvcc for nvcc in kin if nvcc.version == version), kin[-1] if kin else None)
+        """Return that very release, or else the last of its minor: the limits can move within one."""
+        same_minor = [nvcc for nvcc in self.nvccs if minor_of(nvcc.version) == minor_of(version)]
+        for nvcc in same_minor:
+            if nvcc.version == version:
+                return nvcc
+        return same_minor[-1] if same_minor else None

@@ -9,7 +9,7 @@ from functools import lru_cache, partial
 from typing import Literal, get_args
 
 from gpuenv._catalog.database import Database, framework_names
-from gpuenv._catalog.database.schema import Row, one_of, open_matrix
+from gpuenv._catalog.database.row import Row, one_of, open_matrix
 from gpuenv._core.model import PLATFORMS, Evidence
 from gpuenv._doctor.logs.patterns import CHECKED, FIELDS, VERSIONS, Pattern
 from gpuenv._doctor.logs.templates import Condition, check_template

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from gpuenv._base.errors import InputError
 from gpuenv._catalog.database import Database
-from gpuenv._catalog.database.gpus import GpuModel, load_gpus
+from gpuenv._catalog.database.gpu_models import GpuModel
 from gpuenv._core.model import Capability, Gpu
 from gpuenv._host.parse_values import tidy
 
@@ -57,7 +57,7 @@ def _split(text: str) -> _Name:
 @lru_cache(maxsize=1)
 def _table(database: Database) -> dict[str, list[tuple[frozenset[str], GpuModel]]]:
     table: dict[str, list[tuple[frozenset[str], GpuModel]]] = {}
-    for gpu in database.kept("gpus", lambda: load_gpus(database.root / "gpus.toml")):
+    for gpu in database.gpus:
         name = _split(gpu.name)
         table.setdefault(name.model, []).append((name.words, gpu))
     return table

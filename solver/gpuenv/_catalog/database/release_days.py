@@ -1,0 +1,18 @@
+"""Loading `released.json`: the day on which each release of a framework reached PyPI."""
+
+from __future__ import annotations
+
+from importlib.resources.abc import Traversable
+
+from gpuenv._catalog.database.schema import MatrixFile, VersionText, read_matrix
+from gpuenv._core.model import parse_version
+
+
+class _ReleasedFile(MatrixFile):
+    frameworks: dict[str, dict[VersionText, str]]
+
+
+def load_release_days(file: Traversable) -> dict[str, list[tuple[str, str]]]:
+    """Return each framework's versions, oldest first, each with its day in ISO form."""
+    frameworks = read_matrix(file, _ReleasedFile).frameworks
+    return {name: sorted(days.items(), key=lambda item: parse_version(item[0])) for name, days in frameworks.items()}
