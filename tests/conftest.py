@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from gpuenv._cli import main
+from gpuenv._cli.main import main
 from rig.fixtures import (  # noqa: F401
     conda_base,
     conda_python,

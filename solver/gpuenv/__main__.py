@@ -6,7 +6,7 @@ import gc
 def _program() -> int:
     # Nearly all that a command builds lives until it ends. Looking for cycles in it was a tenth of `plan`'s work.
     gc.set_threshold(100_000)
-    from gpuenv._cli import main
+    from gpuenv._cli.main import main
 
     status = main()
     gc.freeze()

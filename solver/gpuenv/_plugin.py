@@ -10,7 +10,7 @@ from conda.plugins.types import CondaHealthCheck, CondaSubcommand
 
 
 def _run(arguments: Sequence[str]) -> int:
-    from gpuenv._cli import main
+    from gpuenv._cli.main import main
 
     return main(arguments, "conda gpuenv")
 

@@ -10,7 +10,7 @@ import yaml
 from gpuenv._base.errors import InputError
 from gpuenv._base.index_config import redact
 from gpuenv._base.yaml import dump_yaml
-from gpuenv._cli import main
+from gpuenv._cli.main import main
 from gpuenv._core.source_location import parse_location
 from gpuenv._formats.lock.condalock import LockFile
 from host.pastes import table

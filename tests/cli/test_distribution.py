@@ -67,7 +67,7 @@ def test_only_the_renderer_imports_rich():
 def test_a_plan_as_json_imports_nothing_heavy():
     script = """
 import sys
-from gpuenv._cli import main
+from gpuenv._cli.main import main
 assert main("plan --json --framework torch --gpu T4 --driver 580 --platform linux-64".split()) == 0
 print(sorted({"rich", "yaml", "requests"} & set(sys.modules)))
 """

@@ -10,7 +10,7 @@ from contextlib import suppress
 
 import pytest
 
-from gpuenv._cli import main
+from gpuenv._cli.main import main
 
 TORCH = "--framework 'torch<2.17'"
 PYPI = f"{TORCH} --source pypi"

@@ -6,14 +6,15 @@ import pytest
 
 from gpuenv._base.errors import InputError
 from gpuenv._catalog.database import Database
-from gpuenv._cli.inputs import request_from
+from gpuenv._cli.inputs import request_options
 from gpuenv._cli.parser import build_parser
+from gpuenv._operations.plan import parse_plan_request
 
 DATABASE = Database()
 
 
 def request(*words):
-    return request_from(build_parser("gpuenv").parse_args(["plan", *words]), DATABASE)
+    return parse_plan_request(request_options(build_parser("gpuenv").parse_args(["plan", *words])), DATABASE)
 
 
 @pytest.mark.parametrize(

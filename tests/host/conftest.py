@@ -1,6 +1,6 @@
 import pytest
 
-from gpuenv._cli.report import Session
+from gpuenv._cli.session import Session
 from rig.host_rig import DATABASE, Rig
 
 

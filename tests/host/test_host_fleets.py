@@ -5,7 +5,7 @@ import pytest
 
 import gpuenv
 from gpuenv._base.errors import InputError
-from gpuenv._cli import main
+from gpuenv._cli.main import main
 from gpuenv._core.fleet import combine
 from gpuenv._host import host_from_json, host_to_json, resolve_host, resolve_hosts
 from rig.host_rig import DATABASE

@@ -5,7 +5,7 @@ import shlex
 
 import pytest
 
-from gpuenv._cli import main
+from gpuenv._cli.main import main
 from gpuenv._core.model import Host
 from gpuenv._host import describe
 from gpuenv._host.nvidia.driver_findings import visibility_note

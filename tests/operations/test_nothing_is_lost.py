@@ -23,8 +23,8 @@ IN_ENVIRONMENT = [
 ]
 IN_PROJECT = ["environment.yml", "conda-lock.yml", "requirements.txt"]
 KILL_INSIDE = [
-    "_carry_out",
-    "_carry_out",
+    "carry_out",
+    "carry_out",
     "_install",
     "prove",
     "write",
@@ -76,7 +76,7 @@ class Sequence:
 
     def run(self, words, *, killed):
         inside = self.random.choice(KILL_INSIDE) if killed else None
-        skip = self.random.randrange(60 if inside == "_carry_out" else 6)
+        skip = self.random.randrange(60 if inside == "carry_out" else 6)
         status, printed = run_killed(self.user, *words, inside=inside, skip=skip)
         self.printed += printed
         self.log.append(f"{' '.join(words)}, to be killed at {inside} {skip}: {status}")

@@ -23,7 +23,7 @@ def _context():
 
 
 def _child(arguments, folder, env, scratch):
-    from gpuenv._cli import main
+    from gpuenv._cli.main import main
 
     os.chdir(folder)
     os.environ.clear()

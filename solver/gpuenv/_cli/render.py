@@ -1,20 +1,18 @@
-"""Showing a report on a terminal. The only module that imports rich."""
+"""Printing a report on a terminal. This is the only module that imports rich."""
 
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterable, Iterator
-from importlib import import_module
+from collections.abc import Iterable
 from typing import TextIO
 
+import rich.table
 from rich.console import Console
-from rich.table import Table
 from rich.text import Text
 
-from gpuenv._cli.report import Line, Report, Session
-from gpuenv._cli.report import Table as TableData
+from gpuenv._cli.present.findings import LABELS, finding_lines
+from gpuenv._cli.report import Line, Report, Table
 
-_LABELS = {"error": "Error", "warning": "Caveat", "info": "Note"}
 _STYLES = {
     "Error": "red",
     "Caveat": "yellow",
@@ -29,72 +27,72 @@ _CONTROLS = dict.fromkeys((*range(9), *range(11, 32), *range(127, 160)))  # whic
 _UNWRAPPED = ("Activate", "Try", "Wrote", "Prefix", "Evidence", "Set", "Run")
 
 
-def _print(lines: Iterable[Line], file: TextIO) -> None:
+def _print_lines(lines: Iterable[Line], file: TextIO) -> None:
+    """Print labelled lines. A label that repeats is left out, unless it starts a new finding."""
     console = Console(file=file, highlight=False)
     previous = None
     for label, text in lines:
-        shown = Text((label if label != previous else "").ljust(_LABEL_WIDTH), f"bold {_STYLES.get(label, '')}")
-        encoding = console.encoding
-        body = Text(text.translate(_CONTROLS).encode(encoding, "replace").decode(encoding), _STYLES.get(text, ""))
-        previous = label if label not in _LABELS.values() else None
+        is_repeated = label == previous and label not in LABELS.values()
+        previous = label
+        heading = Text(("" if is_repeated else label).ljust(_LABEL_WIDTH), f"bold {_STYLES.get(label, '')}")
+        printable = text.translate(_CONTROLS).encode(console.encoding, "replace").decode(console.encoding)
+        body = Text(printable, _STYLES.get(text, ""))
         if label in _UNWRAPPED or not console.is_terminal:
-            console.print(Text.assemble(shown, " ", body), soft_wrap=True)
+            console.print(Text.assemble(heading, " ", body), soft_wrap=True)
             continue
-        grid = Table.grid(padding=(0, 1))
+        grid = rich.table.Table.grid(padding=(0, 1))
         grid.add_column(width=_LABEL_WIDTH, no_wrap=True)
         grid.add_column(overflow="fold")
-        grid.add_row(shown, body)
+        grid.add_row(heading, body)
         console.print(grid)
 
 
-def _news(report: Report, session: Session) -> Iterator[Line]:
-    yield from (line for line in report.lines if line not in session.shown)
-    for finding in report.findings:
-        if finding in session.shown:
-            continue
-        if hasattr(finding, "remedies"):  # one of doctor's
-            yield from import_module("gpuenv._cli.commands.doctor").finding_lines([finding])
-        else:
-            yield _LABELS[finding.severity], finding.message
-            if finding.fix:
-                yield "Fix", finding.fix
-    session.shown.update(report.lines, report.findings)
-
-
-def preview(report: Report, session: Session) -> None:
-    file = sys.stderr if session.as_json else sys.stdout
-    _print_tables(report, session, file)
-    _print(_news(report, session), file)
-
-
-def _print_tables(report: Report, session: Session, file: TextIO) -> None:
-    for table in report.tables:
-        if repr(table) not in session.shown:
-            _print_table(table, file)
-    session.shown.update(map(repr, report.tables))
-
-
-def _print_table(data: TableData, file: TextIO) -> None:
+def _print_table(table: Table, file: TextIO) -> None:
     console = Console(file=file, highlight=False, width=None if file.isatty() else 1000)
-    table = Table(box=None, pad_edge=False, padding=(0, 1))
-    for column in data.columns:
-        table.add_column(Text(column), overflow="fold")
-    for row in data.rows:
-        table.add_row(*map(Text, row))
-    console.print(Text(data.title, "bold underline"))
-    for line in console.render_lines(table, pad=False):
+    grid = rich.table.Table(box=None, pad_edge=False, padding=(0, 1))
+    for column in table.columns:
+        grid.add_column(Text(column), overflow="fold")
+    for row in table.rows:
+        grid.add_row(*map(Text, row))
+    console.print(Text(table.title, "bold underline"))
+    for line in console.render_lines(grid, pad=False):
         text = Text.assemble(*((segment.text, segment.style or "") for segment in line))
         text.rstrip()
         console.print(text)
     console.print()
 
 
-def show(report: Report, session: Session) -> None:
-    _print_tables(report, session, sys.stdout)
-    stopped = report.status is not None and report.judged
-    caveats = sum(finding.severity == "warning" for finding in report.findings)
-    lines = list(_news(report, session))
-    if report.judged and not stopped:
-        above = caveats > sum(label == "Caveat" for label, _ in lines) and report.verdict == "caveat"
-        lines.append(("Verdict", "caveat (see above)" if above else report.verdict))
-    _print([*lines, *report.closing], sys.stderr if stopped else sys.stdout)
+def _print_new_tables(report: Report, shown: set[object], file: TextIO) -> None:
+    for table in report.tables:
+        if repr(table) not in shown:
+            _print_table(table, file)
+    shown.update(map(repr, report.tables))
+
+
+def _take_new_lines(report: Report, shown: set[object]) -> list[Line]:
+    """Return a report's lines and findings that are not yet on the screen, and count them as shown."""
+    lines = [line for line in report.lines if line not in shown]
+    lines += finding_lines([finding for finding in report.findings if finding not in shown])
+    shown.update(report.lines, report.findings)
+    return lines
+
+
+def print_preview(report: Report, shown: set[object], file: TextIO) -> None:
+    """Print what is new in a report, without its verdict and closing lines."""
+    _print_new_tables(report, shown, file)
+    _print_lines(_take_new_lines(report, shown), file)
+
+
+def print_result(report: Report, shown: set[object]) -> None:
+    """Print the rest of a report with its verdict. The error of a command that stopped goes to standard error."""
+    _print_new_tables(report, shown, sys.stdout)
+    lines = _take_new_lines(report, shown)
+    has_stopped = report.judged and report.status is not None
+    if report.judged and not has_stopped:
+        caveats = sum(finding.severity == "warning" for finding in report.findings)
+        caveats_here = sum(label == "Caveat" for label, _ in lines)
+        if report.verdict == "caveat" and caveats > caveats_here:
+            lines.append(("Verdict", "caveat (see above)"))
+        else:
+            lines.append(("Verdict", report.verdict))
+    _print_lines([*lines, *report.closing], sys.stderr if has_stopped else sys.stdout)

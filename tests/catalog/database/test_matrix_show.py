@@ -4,7 +4,7 @@ import shlex
 import pytest
 from matrix_rows import ROWS, codes, words
 
-from gpuenv._cli import main
+from gpuenv._cli.main import main
 
 
 @pytest.fixture

@@ -8,7 +8,7 @@ from matrix_rows import ISSUE, ROWS, codes, version, words
 from gpuenv._catalog.database import Database
 from gpuenv._catalog.database.layers import cache_folder
 from gpuenv._catalog.update import newer_releases
-from gpuenv._cli import main
+from gpuenv._cli.main import main
 from gpuenv._core.request import FrameworkSpec, Request
 from gpuenv._core.rules import Stack
 from rig.gpu_binaries import elf, fat_binary
@@ -170,7 +170,7 @@ def test_an_interrupted_run_keeps_what_it_measured(pypi, update, plan, monkeypat
             raise KeyboardInterrupt
 
     pypi.publish(named(f"torchvision-90.0.0-cp312-cp312-{LINUX}.whl", {}))
-    monkeypatch.setattr("gpuenv._cli.report.Session.progress", interrupt)
+    monkeypatch.setattr("gpuenv._cli.session.Session.progress", interrupt)
     assert "is kept" in words(update("--framework", "torchvision", "--source", "pypi", status=130))
     assert version(plan("A100")) == "90.0.0"
 

@@ -4,7 +4,7 @@ import pytest
 
 from gpuenv._catalog.database import Database
 from gpuenv._catalog.toolchain.load import toolchains_of
-from gpuenv._cli import report
+from gpuenv._cli.session import Session
 
 
 @pytest.fixture(scope="session")
@@ -19,7 +19,7 @@ def data(database):
 
 @pytest.fixture(autouse=True)
 def _loaded_once(monkeypatch, database):
-    monkeypatch.setattr(report.Session, "database", database)
+    monkeypatch.setattr(Session, "database", database)
 
 
 @pytest.fixture

@@ -3,7 +3,7 @@ import subprocess
 
 import pytest
 
-from gpuenv._cli import main
+from gpuenv._cli.main import main
 
 PASCAL = "--gpu 6.1 --driver 440.82 --platform linux-64"
 A100 = "--gpu 8.0 --driver 580.95.05 --platform linux-64"

@@ -4,7 +4,7 @@ import pytest
 from doctor_rig import DATABASE, Env, write
 
 from gpuenv._catalog.binaries.dynamic_loader import Disk
-from gpuenv._cli.report import Session
+from gpuenv._cli.session import Session
 from gpuenv._doctor.examine import examine_app, examine_environment
 from gpuenv._doctor.files.fix_commands import Invocation
 from gpuenv._host import resolve_host

@@ -6,9 +6,10 @@ from dataclasses import replace
 
 from environment.verify.verify_rig import GPU, compile_library
 from gpuenv._base.process import capture
-from gpuenv._cli import main, render
-from gpuenv._cli.commands.verify import prove
-from gpuenv._cli.report import Report, Session
+from gpuenv._cli.main import main
+from gpuenv._cli.report import Report
+from gpuenv._cli.session import Session
+from gpuenv._operations.verify import prove
 
 
 def test_doctors_cause_leads_and_its_evidence_is_shown(env, capsys):
@@ -19,9 +20,9 @@ def test_doctors_cause_leads_and_its_evidence_is_shown(env, capsys):
     compile_library(env.site / "torch/lib/libtorch_cuda.so")
     env.write("torch/__init__.py", "raise RuntimeError('no luck')")
     session = Session("gpuenv", as_json=False)
-    proof = prove(env.prefix, replace(GPU, driver="470.82.01", cuda="11.4", glibc="2.35"), None, session)
+    proof = prove(env.prefix, replace(GPU, driver="470.82.01", cuda="11.4", glibc="2.35"), None, session.context)
     assert [finding.code for finding in proof.findings] == ["driver-too-old", "verify-failed"]
-    render.show(Report(proof.findings), session)
+    session.show(Report(proof.findings))
     out = capsys.readouterr().out
     assert out.index("470.82.01") < out.index("Evidence") < out.index("no luck")
 

@@ -2,10 +2,10 @@ import pytest
 from check_samples import CONDAS
 
 from gpuenv._base.errors import InputError
-from gpuenv._cli.project import is_lock
 from gpuenv._core.plan import plan
 from gpuenv._formats.readers.requested import judged_names
 from gpuenv._operations.import_file import adopt, flags_only, loosen
+from gpuenv._operations.lock_paths import is_lock
 
 EXPORT = """\
 name: paper

@@ -13,7 +13,8 @@ from argcomplete.shell_integration import shellcode
 from gpuenv._catalog.database import Database
 from gpuenv._catalog.database.gpus import load_gpus
 from gpuenv._cli.parser import build_parser
-from gpuenv._cli.report import Report, Session
+from gpuenv._cli.report import Report
+from gpuenv._cli.session import Session
 from gpuenv._core.model import PLATFORMS, SOURCES
 from gpuenv._environment.verify.available import verifiable_frameworks
 

@@ -8,13 +8,15 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
 from gpuenv._base.errors import InputError
-from gpuenv._cli.inputs import hosts_from, is_described
+from gpuenv._cli.inputs import host_options
 from gpuenv._cli.present.hosts import host_lines
-from gpuenv._cli.report import Line, Report, Session
+from gpuenv._cli.report import Line, Report
+from gpuenv._cli.session import Session
 from gpuenv._core.model import Capability, Finding, Host, parse_version, verdict_of
 from gpuenv._core.nvidia.driver import unidentified
 from gpuenv._host import host_to_json
 from gpuenv._host.system import job_node
+from gpuenv._operations.hosts import find_hosts
 
 _Machines = Sequence[Host]
 
@@ -89,10 +91,10 @@ def _lines(host: Host) -> list[Line]:
 
 def run(arguments: Namespace, session: Session) -> Report:
     name = None if arguments.field is None else _field_name(arguments.field)
-    hosts = hosts_from(arguments, session.database)
+    hosts = find_hosts(host_options(arguments), session.database)
     if name:
         return _field(name, hosts, session)
-    if not is_described(arguments) and (node := job_node(os.environ)):
+    if not host_options(arguments).describes_another and (node := job_node(os.environ)):
         hosts = [replace(hosts[0], names=(node,))]
     findings = [finding for host in hosts for finding in host.findings]
     status = 1 if verdict_of(findings) == "fails" else 0

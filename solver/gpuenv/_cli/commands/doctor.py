@@ -1,132 +1,93 @@
-"""`gpuenv doctor`."""
+"""The `doctor` command, and the check that `conda doctor` runs."""
 
 from __future__ import annotations
 
 import sys
 from argparse import Namespace
-from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from gpuenv._base.errors import GpuenvError, InputError
-from gpuenv._base.text import real_path
-from gpuenv._cli.inputs import host_from, is_described, publishers, request_options, sources_from
+from gpuenv._base.errors import GpuenvError
+from gpuenv._cli.inputs import (
+    environment_name,
+    host_options,
+    request_options,
+)
 from gpuenv._cli.markdown import render
+from gpuenv._cli.present.builds import stack_json, stack_lines
+from gpuenv._cli.present.findings import finding_lines
 from gpuenv._cli.present.hosts import host_lines
-from gpuenv._cli.report import Line, Report, Session, build_json, stack_lines
-from gpuenv._core.model import Finding, Host, verdict_of
-from gpuenv._core.request import parse_request
-from gpuenv._core.rules import Stack
-from gpuenv._doctor.model import SEVERITIES, UNVERSIONED, as_fault
-from gpuenv._host import host_to_json, probe, resolve_host
-
-_LABELS = dict(zip(SEVERITIES, ("Error", "Caveat", "Note"), strict=True))
+from gpuenv._cli.report import Report
+from gpuenv._cli.session import Session
+from gpuenv._core.model import verdict_of
+from gpuenv._doctor.model import UNVERSIONED
+from gpuenv._host import host_to_json
+from gpuenv._operations.doctor import DoctorResult, check_health, diagnose_app, diagnose_environment, diagnose_log
 
 
-def finding_lines(findings: Sequence[Finding]) -> Iterator[Line]:
-    """Each finding with its evidence, its consequences and its remedies under it."""
-    for found in map(as_fault, findings):
-        yield _LABELS[found.severity], found.message
-        yield from (("Evidence", text) for text in found.evidence)
-        yield from (("Effect", effect.message) for effect in found.consequences)
-        for number, remedy in enumerate(found.remedies):
-            yield "Or" if number else "Fix", remedy.text
-            yield from (("Try", command) for command in remedy.commands)
+def _log_report(result: DoctorResult) -> Report:
+    lines = host_lines(result.host) if result.host else []
+    lines += stack_lines(result.stack, "Judged")
+    return Report(result.findings, result.stack.python, stack_json(result.stack), lines=lines)
 
 
-def _told_host(arguments: Namespace, session: Session) -> Host | None:
-    """The host as far as the flags give it. The text may come from any machine, so this one is never probed."""
-    if is_described(arguments):
-        return host_from(arguments, session.database)
-    if not (arguments.glibc or arguments.system_cuda or arguments.system_cudnn):
-        return None
-    flags = {name: getattr(arguments, name) for name in ("glibc", "system_cuda", "system_cudnn")}
-    host = resolve_host(session.database, platform="linux-64", **flags)
-    return replace(host, assumed=("platform", *host.assumed))
-
-
-def _log(arguments: Namespace, session: Session) -> Report:
-    from gpuenv._doctor.logs import diagnose, read_log
-    from gpuenv._doctor.logs.faults import faults_of
-    from gpuenv._formats.readers.requested import judged_names
-
-    if arguments.log == "-" and "-" in arguments.hosts:
-        raise InputError("--log and --host cannot both read standard input.")
-    database = session.database
-    options = request_options(arguments)
-    request = parse_request(database, judged_names(database), arguments.frameworks, may_be_empty=True, **options)
-    found = diagnose(read_log(arguments.log), _told_host(arguments, session), request, database)
-    lines = [*(host_lines(found.host) if found.host else ()), *stack_lines(Stack(found.builds, found.python), "Judged")]
-    return Report(faults_of(found), found.python, [build_json(build, None) for build in found.builds], lines=lines)
-
-
-def _examined(arguments: Namespace, session: Session) -> Report:
-    from gpuenv._cli.commands.verify import chosen_prefix
-    from gpuenv._cli.left_lock import left_lock
-    from gpuenv._doctor.examine import examine_app, examine_environment
-    from gpuenv._doctor.files.fix_commands import Invocation
-
-    if arguments.frameworks or any(value for name, value in request_options(arguments).items() if name != "sources"):
-        message = "Doctor reads what is installed, so flags such as --framework go only with --log."
-        raise InputError(message, f"To judge builds by name, use {session.program} check.")
-    database = session.database
-    asker = Invocation(session.program, sources_from(arguments), publishers(database), is_described(arguments))
-    if arguments.app is None:
-        key, place = "prefix", chosen_prefix(arguments)
-        found, host = examine_environment(place, host_from(arguments, database), database, asker)
-        found = replace(found, findings=(*found.findings, *map(as_fault, left_lock(place, session))))
+def _files_report(result: DoctorResult, *, is_app: bool) -> Report:
+    assert result.host
+    lines = host_lines(result.host)
+    if is_app:
+        lines.append(("Folder", str(result.place)))
     else:
-        key, place = "app", real_path(arguments.app)
-        if not place.exists() or not arguments.app:
-            raise InputError(f"There is no folder at {arguments.app!r}.")
-        place = place if place.is_dir() else place.parent
-        found, host = examine_app(place, host_from(arguments, database), database, asker)
-    where = ("Prefix", f"{place} ({found.kind})") if key == "prefix" else ("Folder", str(place))
-    lines = [*host_lines(host), where]
-    lines += [
-        (label, text.replace(f" {UNVERSIONED} from", " from"))
-        for label, text in stack_lines(Stack(found.builds, found.python, found.cudnn), "Found")
-    ]
-    builds = [
-        build_json(b, found.cudnn) | ({"version": None} if b.version == UNVERSIONED else {}) for b in found.builds
-    ]
-    report = Report(found.findings, found.python, builds)
-    closing = []
-    if key == "prefix" and report.verdict in ("works", "caveat"):
-        closing = [("Next", f"Doctor ran nothing. `{session.program} verify` proves it with real work.")]
-    return replace(report, extra={key: str(place), "host": host_to_json(host)}, lines=lines, closing=closing)
+        lines.append(("Prefix", f"{result.place} ({result.kind})"))
+    lines += stack_lines(result.stack, "Found", unknown_version=UNVERSIONED)
+    builds = stack_json(result.stack)
+    for build in builds:
+        if build["version"] == UNVERSIONED:
+            build["version"] = None
+    extra = {"app" if is_app else "prefix": str(result.place), "host": host_to_json(result.host)}
+    return Report(result.findings, result.stack.python, builds, extra=extra, lines=lines)
+
+
+def _diagnose(arguments: Namespace, session: Session) -> Report:
+    request = request_options(arguments)
+    hosts = host_options(arguments)
+    if arguments.log is not None:
+        return _log_report(diagnose_log(arguments.log, request, hosts, session.context))
+    if arguments.app is not None:
+        return _files_report(diagnose_app(arguments.app, request, hosts, session.context), is_app=True)
+    result = diagnose_environment(environment_name(arguments), request, hosts, session.context)
+    report = _files_report(result, is_app=False)
+    if report.verdict not in ("works", "caveat"):
+        return report
+    advice = f"Doctor ran nothing. `{session.program} verify` proves it with real work."
+    return replace(report, closing=[("Next", advice)])
 
 
 def run(arguments: Namespace, session: Session) -> Report:
-    report = session.finish((_examined if arguments.log is None else _log)(arguments, session))
-    if arguments.markdown:
-        text = render(report.lines, report.findings)
-        if session.as_json:
-            return replace(report, extra={**report.extra, "markdown": text})
-        encoding = sys.stdout.encoding or "utf-8"
-        print(text.encode(encoding, "replace").decode(encoding))
-        session.shown.update(report.findings)
-        return Report(status=report.exit_status(strict=session.strict), judged=False)
+    report = session.finish(_diagnose(arguments, session))
+    if not arguments.markdown:
+        return report
+    text = render(report.lines, report.findings)
+    if session.as_json:
+        return replace(report, extra={**report.extra, "markdown": text})
+    encoding = sys.stdout.encoding or "utf-8"
+    print(text.encode(encoding, "replace").decode(encoding))
     session.shown.update(report.findings)
-    return replace(report, lines=[*report.lines, *finding_lines(report.findings)])
+    return Report(status=report.exit_status(strict=session.strict), judged=False)
 
 
 def health_check(prefix: str, verbose: bool) -> None:
-    """For `conda doctor`, which shows what its checks print and ignores what they return."""
-    from gpuenv._doctor.examine import examine_environment
-    from gpuenv._doctor.files.fix_commands import Invocation
-
+    """Print the diagnosis of an environment for `conda doctor`, which ignores what its checks return."""
     session = Session("conda gpuenv", as_json=False)
     try:
-        asker = Invocation(session.program, indexes=publishers(session.database))
-        found = examine_environment(real_path(prefix), probe(session.database), session.database, asker)[0]
+        result = check_health(prefix, session.context)
     except (GpuenvError, OSError) as error:
         if verbose:
             print(f"GPU setup: not examined. {error}\n")
         return
-    if not found.builds:
+    if not result.stack.builds:
         print("GPU setup: this environment has no GPU framework.\n")
         return
-    findings = [finding for finding in found.findings if verbose or finding.severity != "info"]
-    print(f"GPU setup of {', '.join(f'{b.framework} {b.version}' for b in found.builds)}: {verdict_of(findings)}")
-    session.preview(Report(lines=[line for line in finding_lines(findings) if verbose or line[0] != "Evidence"]))
+    findings = [finding for finding in result.findings if verbose or finding.severity != "info"]
+    builds = ", ".join(f"{build.framework} {build.version}" for build in result.stack.builds)
+    print(f"GPU setup of {builds}: {verdict_of(findings)}")
+    session.show(Report(lines=[line for line in finding_lines(findings) if verbose or line[0] != "Evidence"]))
     print()

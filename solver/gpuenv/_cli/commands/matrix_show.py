@@ -13,8 +13,10 @@ from packaging.requirements import Requirement
 
 from gpuenv._base.errors import InputError
 from gpuenv._catalog.database import Database
-from gpuenv._cli.inputs import target_from
-from gpuenv._cli.report import Line, Report, Session, Table, host_lines
+from gpuenv._cli.inputs import host_options
+from gpuenv._cli.present.hosts import host_lines
+from gpuenv._cli.report import Line, Report, Table
+from gpuenv._cli.session import Session
 from gpuenv._core.facts import CudaFacts
 from gpuenv._core.model import SOURCES, Build, Capability, Finding, Host, major, parse_version, verdict_of
 from gpuenv._core.nvidia.device_code import fits
@@ -23,6 +25,7 @@ from gpuenv._core.plan import with_assumed_driver
 from gpuenv._core.request import FrameworkSpec, Request, parse_cuda, parse_framework_spec, parse_sources
 from gpuenv._core.rules import Stack, judge, judge_host
 from gpuenv._host.machine import local_platform
+from gpuenv._operations.hosts import find_target
 
 _Entry = dict[str, Any]
 _KINDS = ("measured", "documented", "reported")
@@ -162,7 +165,7 @@ def _is_described(arguments: Namespace) -> bool:
 def _host(arguments: Namespace, database: Database) -> Host:
     if not _is_described(arguments):
         return Host(local_platform())
-    host = target_from(arguments, database)
+    host = find_target(host_options(arguments), database)
     return replace(host, gpus=(), findings=()) if arguments.cpu else with_assumed_driver(host, database)
 
 

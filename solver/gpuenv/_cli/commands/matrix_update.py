@@ -6,19 +6,20 @@ from argparse import Namespace
 from collections.abc import Iterator, Sequence
 
 from gpuenv._base.errors import InputError, OutsideError
-from gpuenv._base.index_config import user_indexes
+from gpuenv._base.index_config import publisher_indexes, user_indexes
 from gpuenv._base.text import user_path
 from gpuenv._catalog.database import Database
 from gpuenv._catalog.database.layers import SHARED_COPY, cache_folder, user_layers
 from gpuenv._catalog.database.measured import Record
 from gpuenv._catalog.harvest.run import Progress
 from gpuenv._catalog.update import UpdateResult, discard_damaged, export_copy, import_copy, measure_new
-from gpuenv._cli.inputs import publishers, sources_from
-from gpuenv._cli.report import INTERRUPTED, Line, Report, Session
+from gpuenv._cli.report import INTERRUPTED, Line, Report
+from gpuenv._cli.session import Session
 from gpuenv._core.model import PLATFORMS, Finding, verdict_of
 from gpuenv._core.request import FrameworkSpec, merge_framework_specs, parse_framework_spec
 from gpuenv._host import resolve_host
 from gpuenv._host.machine import local_platform
+from gpuenv._operations.options import RequestOptions
 
 
 def _share(arguments: Namespace, session: Session) -> Report:
@@ -51,8 +52,15 @@ def _platforms(arguments: Namespace, database: Database) -> list[str]:
 
 
 def _indexes(arguments: Namespace, database: Database) -> dict[str, list[str]]:
-    addresses = {"pypi": user_indexes(), **{source: [url] for source, url in publishers(database).items()}}
-    indexes = {source: addresses[source] for source in sources_from(arguments) if source in addresses}
+    addresses = {
+        "pypi": user_indexes(),
+        **{source: [url] for source, url in publisher_indexes(database.defaults.indexes).items()},
+    }
+    indexes = {
+        source: addresses[source]
+        for source in RequestOptions(sources=arguments.sources).allowed_sources()
+        if source in addresses
+    }
     if not indexes:
         raise InputError("Only wheel indexes can be measured.", f"Choose --source from {', '.join(addresses)}.")
     return indexes

@@ -20,14 +20,19 @@ from gpuenv._catalog.toolchain.load import Toolchains, toolchains_of
 from gpuenv._catalog.toolchain.ranges import parse_compiler, parse_tool, title
 from gpuenv._catalog.toolchain.recipe import BuildRecipe, usual_places, write_recipe
 from gpuenv._catalog.toolchain.source_projects import parse_source_request
-from gpuenv._cli.inputs import is_described, sources_from, target_from
-from gpuenv._cli.report import Line, Report, Session, build_json, host_lines
+from gpuenv._cli.inputs import host_options
+from gpuenv._cli.present.builds import build_json
+from gpuenv._cli.present.hosts import host_lines
+from gpuenv._cli.report import Line, Report
+from gpuenv._cli.session import Session
 from gpuenv._core.fleet import change_each
 from gpuenv._core.model import Finding, Host, parse_version
 from gpuenv._core.request import Request, parse_framework_spec
 from gpuenv._host import host_to_json
 from gpuenv._host.build_tools import active_release, probe_tools
 from gpuenv._host.machine import Machine
+from gpuenv._operations.hosts import find_target
+from gpuenv._operations.options import RequestOptions
 
 
 def _with_features(host: Host, text: str, data: Toolchains) -> Host:
@@ -164,8 +169,13 @@ def _builds(choice: ToolchainChoice) -> list[dict[str, Any]]:
 
 def _choice(arguments: Namespace, machine: Machine | None, tools: Tools, data: Toolchains) -> ToolchainChoice:
     words = {key: getattr(arguments, key) for key in ("python", "cuda", "cpu")}
-    request = parse_source_request(data.database, arguments.frameworks, **words, sources=sources_from(arguments))
-    host = target_from(arguments, data.database)
+    request = parse_source_request(
+        data.database,
+        arguments.frameworks,
+        **words,
+        sources=RequestOptions(sources=arguments.sources).allowed_sources(),
+    )
+    host = find_target(host_options(arguments), data.database)
     if arguments.cpu_features is not None:
         host = _with_features(host, arguments.cpu_features, data)
     if tools.probed and not arguments.system_cuda:
@@ -183,7 +193,7 @@ def run(arguments: Namespace, session: Session) -> Report:
     if arguments.only and session.as_json:
         raise InputError("--print and --json contradict each other.")
     data = toolchains_of(session.database)
-    machine = None if is_described(arguments) else Machine.local()
+    machine = None if host_options(arguments).describes_another else Machine.local()
     tools = _tools(arguments, machine, data)
     judge = Judge(_choice(arguments, machine, tools, data), tools, data)
     choice, recipe = judge.choice, write_recipe(judge, usual_places(judge))
@@ -230,7 +240,7 @@ def run(arguments: Namespace, session: Session) -> Report:
     if not arguments.only:
         return report
     with redirect_stdout(sys.stderr):
-        session.preview(session.finish(report))
+        session.show(session.finish(report))
     if report.verdict != "fails":
         print(*setting, *(running if arguments.only == "script" else ()), sep="\n")
     return replace(report, closing=(), judged=False)

@@ -1,44 +1,63 @@
-"""A host in words."""
+"""A host as labelled lines."""
 
 from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
 
+from gpuenv._cli.report import Line
 from gpuenv._core.model import Host, parse_version
 
 
-def _driver(host: Host) -> str | None:
+def _marked(host: Host, field: str, text: str) -> str:
+    """Mark a text as assumed if the field that it describes was."""
+    return f"{text} (assumed)" if field in host.assumed else text
+
+
+def _driver_text(host: Host) -> str | None:
     drivers = sorted({kind.driver for kind in host.kinds if kind.driver}, key=parse_version)
     if len(drivers) > 1:
         return f"drivers {drivers[0]} to {drivers[-1]}"
     if not host.driver:
         return f"CUDA {host.cuda}" if host.cuda else None
-    assumed = " (assumed)" if "driver" in host.assumed else ""
-    return f"driver {host.driver}{assumed}" + (f" for CUDA {host.cuda}" if host.cuda else "")
+    text = _marked(host, "driver", f"driver {host.driver}")
+    return f"{text} for CUDA {host.cuda}" if host.cuda else text
 
 
-def host_lines(host: Host) -> list[tuple[str, str]]:
-    def told(name: str, text: str) -> str:
-        return f"{text} (assumed)" if name in host.assumed else text
+def _system_text(host: Host) -> str:
+    parts = []
+    if host.count > 1:
+        parts.append(f"{host.count:,} machines")
+    parts.append(_marked(host, "platform", host.platform))
+    if host.glibc:
+        parts.append(_marked(host, "glibc", f"glibc {host.glibc}"))
+    if host.macos:
+        parts.append(_marked(host, "macos", f"macOS {host.macos}"))
+    if host.wsl:
+        parts.append("WSL2")
+    if host.l4t:
+        parts.append(f"Jetson Linux {host.l4t}")
+    if driver := _driver_text(host):
+        parts.append(driver)
+    return ", ".join(parts)
 
-    words = [
-        f"{host.count:,} machines" if host.count > 1 else None,
-        told("platform", host.platform),
-        host.glibc and told("glibc", f"glibc {host.glibc}"),
-        host.macos and told("macos", f"macOS {host.macos}"),
-        "WSL2" if host.wsl else None,
-        host.l4t and f"Jetson Linux {host.l4t}",
-        _driver(host),
-    ]
-    cards = []
+
+def _gpu_texts(host: Host) -> list[str]:
+    texts = []
     for gpu, count in Counter(host.gpus).items():
-        memory = f", {gpu.memory_mib / 1024:.0f} GiB" if gpu.memory_mib and not host.members else ""
-        cards.append(("GPU", f"{f'{count} x ' if count > 1 else ''}{gpu}{memory}"))
-    return [("Host", ", ".join(filter(None, words))), *(dict.fromkeys(cards) or [("GPU", "none")])]
+        text = f"{count} x {gpu}" if count > 1 else str(gpu)
+        if gpu.memory_mib and not host.members:
+            text += f", {gpu.memory_mib / 1024:.0f} GiB"
+        texts.append(text)
+    return list(dict.fromkeys(texts)) or ["none"]
 
 
-def former_host_lines(before: Sequence[Host], after: Sequence[Host]) -> list[tuple[str, str]]:
+def host_lines(host: Host) -> list[Line]:
+    """Describe a host's system and each kind of its GPUs."""
+    return [("Host", _system_text(host)), *(("GPU", text) for text in _gpu_texts(host))]
+
+
+def former_host_lines(before: Sequence[Host], after: Sequence[Host]) -> list[Line]:
     """Describe what a lock's hosts were, as far as that changes."""
     now = {line for host in after for line in host_lines(host)}
     return [("Was", line[1]) for host in before for line in host_lines(host) if line not in now]

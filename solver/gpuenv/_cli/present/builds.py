@@ -1,0 +1,50 @@
+"""A stack of builds as labelled lines and as JSON."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from gpuenv._cli.present.hosts import host_lines
+from gpuenv._cli.report import Line, Report
+from gpuenv._core.model import Build, Finding, Host
+from gpuenv._core.rules import Stack
+
+
+def build_json(build: Build, cudnn: str | None) -> dict[str, Any]:
+    """Return a build's entry in `builds`. `cudnn` is the stack's, which counts only if the build uses one."""
+    return {
+        "framework": build.framework,
+        "version": build.version,
+        "source": build.source,
+        "cuda": build.cuda,
+        "cudnn": cudnn if build.cudnn and build.cuda else None,
+    }
+
+
+def stack_json(stack: Stack) -> list[dict[str, Any]]:
+    return [build_json(build, stack.cudnn) for build in stack.builds]
+
+
+def device_text(cuda: str | None, cudnn: str | None) -> str:
+    """Say what a build runs on."""
+    if not cuda:
+        return "CPU only"
+    return f"CUDA {cuda}, cuDNN {cudnn}" if cudnn else f"CUDA {cuda}"
+
+
+def stack_lines(stack: Stack, label: str, *, unknown_version: str | None = None) -> list[Line]:
+    """Describe each build and the Python. A version that equals `unknown_version` is left out."""
+    lines = []
+    for build in stack.builds:
+        name = build.framework if build.version == unknown_version else f"{build.framework} {build.version}"
+        device = device_text(build.cuda, stack.cudnn if build.cudnn else None)
+        lines.append((label, f"{name} from {build.source}: {device}"))
+    if stack.python:
+        lines.append((label, f"Python {stack.python}"))
+    return lines
+
+
+def stack_report(stack: Stack, findings: Sequence[Finding], host: Host, label: str) -> Report:
+    """Report a stack on a host."""
+    return Report(findings, stack.python, stack_json(stack), lines=[*host_lines(host), *stack_lines(stack, label)])

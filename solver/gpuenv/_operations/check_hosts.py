@@ -1,0 +1,37 @@
+"""The `check` operation: judge named builds, or a dependency file, on each platform of the hosts."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+from gpuenv._base.errors import InputError
+from gpuenv._catalog.database import Database
+from gpuenv._core.plan import request_for
+from gpuenv._formats.readers import open_document
+from gpuenv._operations.check import Checked, ask, check
+from gpuenv._operations.hosts import HostOptions, find_targets
+from gpuenv._operations.options import RequestOptions
+from gpuenv._operations.source_hints import explained
+
+
+@dataclass(frozen=True, kw_only=True)
+class CheckResult:
+    """The verdicts of `check`."""
+
+    file: str | None  # how the file that was read is called in messages
+    platforms: dict[str, Checked]
+
+
+def check_hosts(request: RequestOptions, file: str | None, hosts: HostOptions, database: Database) -> CheckResult:
+    """Judge what is named, without ever choosing a substitute."""
+    if file == "-" and "-" in hosts.files:
+        raise InputError("--file and --host cannot both read standard input.")
+    document = None if file is None else open_document(file)
+    question = ask(database, request.frameworks, document, **request.keywords())
+    targets = find_targets(hosts, database)
+    platforms = {}
+    for host in targets:
+        checked = check(replace(question, request=request_for(question.request, host, targets)), host, database)
+        findings = explained(checked.findings, question.request, host, database)
+        platforms[host.platform] = replace(checked, findings=tuple(findings))
+    return CheckResult(file=document.path if document else None, platforms=platforms)

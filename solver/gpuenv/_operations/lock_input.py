@@ -1,0 +1,167 @@
+"""Reading what `lock` and `create` are to lock: the request of the options, or that of a dependency file."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+
+from packaging.utils import canonicalize_name
+
+from gpuenv._base.errors import Absent, InputError, Refused
+from gpuenv._base.index_config import redact
+from gpuenv._base.limits import check_spec
+from gpuenv._base.text import real_path, user_path
+from gpuenv._catalog.database import Database
+from gpuenv._catalog.toolchain.source_projects import WithProjects, project_first
+from gpuenv._core.model import Host
+from gpuenv._core.nvidia.package_names import is_chosen_by_gpuenv
+from gpuenv._core.origins import Binding, Index, Origins
+from gpuenv._core.request import Request, conda_name
+from gpuenv._environment.install import jupyter
+from gpuenv._environment.verify.available import verifiable_frameworks
+from gpuenv._formats.lock.files import LockFiles
+from gpuenv._formats.readers.specs import index_address
+from gpuenv._operations.import_file import Adoption, Change, adopt, flags_only, loosen
+from gpuenv._operations.locker import available_pythons
+from gpuenv._operations.options import LockOptions, RequestOptions
+from gpuenv._operations.source_hints import with_source_hint
+from gpuenv._resolve.conda import Conda
+
+# Where the files go by default when the input is an environment.yml in the current folder.
+SEPARATE_FOLDER = "gpuenv-lock"
+
+
+@dataclass(frozen=True)
+class LockInput:
+    """A request that is ready to be locked, and the files that its lock goes to."""
+
+    adoption: Adoption  # has no changes when the request came from the options alone
+    files: LockFiles
+    with_wheels_only: Callable[[], Adoption] | None = None  # reads the file again, without conda's framework builds
+
+    @property
+    def request(self) -> Request:
+        """The request as the lock stores it."""
+        return self.adoption.request.rebased(Path(), self.files.folder)
+
+    @property
+    def name(self) -> str:
+        """The default name of the environment."""
+        return self.adoption.name or self.request.default_name
+
+    @property
+    def is_from_file(self) -> bool:
+        return self.adoption.given is not None
+
+    @property
+    def needs_consent(self) -> bool:
+        """Whether the file's request was changed in a way that the user has to agree to."""
+        return any(change.needs_consent for change in self.adoption.changes)
+
+    def relaxed(self, refusal: Refused) -> LockInput | None:
+        """Return a file's request, changed to get past a refusal, or None if nothing in it may change."""
+        if isinstance(refusal, Absent):
+            return LockInput(self.with_wheels_only(), self.files) if self.with_wheels_only else None
+        looser = loosen(self.adoption, refusal.causes) if self.is_from_file else None
+        return replace(self, adoption=looser) if looser else None
+
+
+def _output_files(options: LockOptions) -> LockFiles:
+    """Choose the folder of the lock's files, so that they never overwrite the input."""
+
+    def holds_input(files: LockFiles) -> bool:
+        return options.file is not None and real_path(options.file) in map(real_path, files.paths)
+
+    files = LockFiles(user_path(options.output_dir or "."))
+    if holds_input(files) and not options.output_dir:
+        files = LockFiles(Path(SEPARATE_FOLDER))
+    if holds_input(files):
+        raise InputError(f"The lock would overwrite its input, {options.file}.", "Choose another --output-dir.")
+    return files
+
+
+def _parse_binding(text: str, *, is_flat: bool) -> Binding:
+    """Read the PACKAGE=ADDRESS of --index or --find-links."""
+    check_spec(text, "The request")
+    found = re.fullmatch(r"([A-Za-z0-9][\w.-]*)=(\S.*)", text.strip())
+    if not found:
+        flag = "--find-links" if is_flat else "--index"
+        raise InputError(f"{flag} {redact(text)!r} does not name a package.", f"Write {flag} PACKAGE=ADDRESS.")
+    return Binding(canonicalize_name(found[1]), Index(index_address(found[2], "The request"), is_flat))
+
+
+def parse_origins(options: RequestOptions, database: Database) -> Origins:
+    """Return the places that --index and --find-links bind packages to."""
+    bindings = [_parse_binding(text, is_flat=False) for text in options.indexes]
+    bindings += [_parse_binding(text, is_flat=True) for text in options.links]
+    for binding in bindings:
+        if is_chosen_by_gpuenv(binding.name, database):
+            raise InputError(f"gpuenv chooses the build of {binding.name} itself.", "Limit its sources with --source.")
+    return Origins().bound(bindings)
+
+
+def _with_kernel(request: Request) -> Request:
+    """Add Jupyter's kernel package to a request that lacks it."""
+    if any(conda_name(spec) == jupyter.PACKAGE for spec in (*request.conda, *request.pip)):
+        return request
+    if request.sources == ("conda",):
+        return replace(request, conda=tuple(sorted((*request.conda, jupyter.PACKAGE))))
+    return replace(request, pip=tuple(sorted((*request.pip, jupyter.PACKAGE))))
+
+
+def parse_lock_request(options: RequestOptions, database: Database) -> Request:
+    """Return the request that the options make by themselves. It may name no framework."""
+    keywords = options.keywords()
+    keywords["pip"] = [*options.pip, *(f"-e {folder}" for folder in options.editable)]
+    keywords.update(as_of=options.as_of, build_tools=options.build_tools, from_source=options.from_source)
+    if options.from_source:
+        projects = WithProjects(database)
+        request = project_first(flags_only(projects, projects.buildable, options.frameworks, **keywords), database)
+    else:
+        try:
+            request = flags_only(database, verifiable_frameworks(database), options.frameworks, **keywords)
+        except InputError as error:
+            raise with_source_hint(error, options.frameworks, database) from None
+    request = replace(request, origins=parse_origins(options, database))
+    return _with_kernel(request) if options.kernel else request
+
+
+def _adopt_for_all(
+    file: str, given: Request, hosts: Sequence[Host], conda: Conda | None, database: Database
+) -> Adoption:
+    """Read a file for each platform. A lock has one request, which is the first platform's."""
+    among = verifiable_frameworks(database)
+    first, *others = (adopt(file, given, host, database, among, available_pythons(conda, host)) for host in hosts)
+    request = first.request
+    differs = False
+    for other in others:
+        # A package that only another platform needs keeps its origin too.
+        origins = request.origins.bound([*other.request.origins.bindings, *request.origins.bindings])
+        request = replace(request, origins=origins)
+        if (other.request.pip, other.request.conda, other.request.code) != (request.pip, request.conda, request.code):
+            differs = True
+    changes = first.changes
+    if differs:
+        text = f"The file asks for other packages on each platform: all get {hosts[0].platform}'s."
+        changes = (*changes, Change(text, needs_consent=True))
+    return replace(first, request=request, changes=changes)
+
+
+def read_lock_input(options: LockOptions, hosts: Sequence[Host], conda: Conda | None, database: Database) -> LockInput:
+    """Read the options, and the dependency file if they name one."""
+    given = parse_lock_request(options.request, database)
+    if options.file is None:
+        if not given.frameworks:
+            raise InputError("Name a framework.", "For example: --framework torch")
+        return LockInput(Adoption(given, None, ()), _output_files(options))
+    wheel_sources = tuple(source for source in given.sources if source != "conda")
+    if not wheel_sources:
+        return LockInput(_adopt_for_all(options.file, given, hosts, conda, database), _output_files(options))
+    with_wheels_only = partial(
+        _adopt_for_all, options.file, replace(given, sources=wheel_sources), hosts, conda, database
+    )
+    adoption = _adopt_for_all(options.file, given, hosts, conda, database) if conda else with_wheels_only()
+    return LockInput(adoption, _output_files(options), with_wheels_only)

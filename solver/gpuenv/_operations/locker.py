@@ -1,0 +1,239 @@
+"""Turning a request into locks, one for each platform: plan, then resolve within the user's pins."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path
+
+from gpuenv._base.errors import InputError, Refused
+from gpuenv._base.index_config import user_indexes
+from gpuenv._base.uv import installed_pythons
+from gpuenv._catalog.database.as_of import plan_as_of
+from gpuenv._catalog.toolchain.packages import source_environment
+from gpuenv._catalog.update import newer_releases
+from gpuenv._core.lock import Lock
+from gpuenv._core.model import Build, Finding, Host, parse_version, verdict_of
+from gpuenv._core.plan import Plan, request_for
+from gpuenv._core.request import Request
+from gpuenv._core.rules import Stack
+from gpuenv._environment.verify.available import verifiable_frameworks
+from gpuenv._formats.readers import Entry, MarkerEnvironment
+from gpuenv._host.machine import local_platform
+from gpuenv._operations.context import Context
+from gpuenv._operations.plan import fleet_of, plan_result
+from gpuenv._operations.results import Alternatives, Outcome, PlatformResult
+from gpuenv._resolve import PreferredPins, Resolvers, resolve, resolve_for_source
+from gpuenv._resolve.conda import Conda
+from gpuenv._resolve.indexes.finder import Finder
+from gpuenv._resolve.sdists.metadata_cache import SourceMetadataCache
+from gpuenv._resolve.user_pins import Pins, described
+from gpuenv._resolve.uv import check_build_requirements
+
+_CHANGE_THE_PIN = "Change or remove that pin, or ask for what goes with it."
+
+
+def available_pythons(conda: Conda | None, host: Host) -> list[str] | None:
+    """Return the Pythons that a venv could use, or None if conda can supply any or the host is of another platform."""
+    if conda or host.platform != local_platform():
+        return None
+    return list(installed_pythons())
+
+
+def _with_installable_sources(request: Request, conda: Conda | None) -> Request:
+    """Drop the sources that cannot be installed from, and refuse a request that needs them."""
+    reason = "that needs conda: leave out --venv, or put mamba or micromamba on PATH."
+    if conda is None and request.conda:
+        raise InputError(f"--with {request.conda[0]} is a conda package, and {reason}", "Or ask for it with --pip.")
+    unusable = ("nuget",) if conda else ("nuget", "conda")
+    sources = tuple(source for source in request.sources if source not in unusable)
+    if sources:
+        return replace(request, sources=sources)
+    if "conda" in request.sources:
+        raise InputError(f"--source conda is all that is allowed, and {reason}")
+    raise InputError("NuGet packages can be judged but not installed.")
+
+
+def _alternatives(planned: Plan, locked: Stack) -> Alternatives:
+    """Return the plan's reasons for releases newer than the locked one, and its advice if it chose that one."""
+    version = parse_version(locked.builds[0].version)
+    newer = [run for run in planned.passed_over if parse_version(run.versions[-1]) > version]
+    is_as_planned = planned.choice is not None and version == parse_version(planned.choice.stack.builds[0].version)
+    return Alternatives(passed_over=newer, unlocks=planned.unlocks if is_as_planned else (), nearest=planned.nearest)
+
+
+def _platform_differences(results: Sequence[PlatformResult]) -> Iterator[Finding]:
+    """Yield a note for each framework, and for Python, of which the platforms get different releases."""
+    versions: dict[str, dict[str, str]] = {}
+    for result in results:
+        if result.lock is None:
+            continue
+        for build in result.stack.builds:
+            versions.setdefault(build.framework, {})[result.lock.platform] = build.version
+        versions.setdefault("Python", {})[result.lock.platform] = result.lock.python
+    for name, by_platform in versions.items():
+        if len(set(by_platform.values())) > 1:
+            listed = ", ".join(f"{version} on {platform}" for platform, version in by_platform.items())
+            yield Finding("platforms-differ", "info", f"The platforms get different releases of {name}: {listed}.")
+
+
+def _describe_pins(pins: Collection[Entry]) -> str:
+    noun = "pins" if len(pins) > 1 else "pin"
+    return f"your {noun} {', '.join(map(described, pins))}"
+
+
+@contextmanager
+def _naming_pins(pins: Pins) -> Iterator[None]:
+    """Add to a refusal the user's pins that had a part in it."""
+    try:
+        yield
+    except Refused as refusal:
+        if pins.in_the_way:
+            refusal.message += f" In the way: {_describe_pins(pins.in_the_way)}."
+            refusal.fix = _CHANGE_THE_PIN
+        raise
+
+
+def _held_back_by_pins(stack: Stack, pins: Pins) -> Iterator[Finding]:
+    """Say which of the user's pins keep out the builds that would be best without them."""
+    for build in stack.builds:
+        if against := pins.against(build):
+            pins.in_the_way |= dict.fromkeys(against)
+            yield Finding("held-back", "info", f"{build} fits too, and is ruled out by {_describe_pins(against)}.")
+
+
+def _allowed_by(preferred: PreferredPins, pins: Pins) -> PreferredPins:
+    """Let go of what the user's pins rule out."""
+    builds = tuple(build for build in preferred.builds if not pins.against(build))
+    return replace(preferred, builds=builds, packages=tuple(filter(pins.keeps, preferred.packages)))
+
+
+def _following(preferred: PreferredPins, lock: Lock, stack: Stack) -> PreferredPins:
+    """Make a platform that has no builds to keep prefer those that another platform got."""
+    if preferred.builds:
+        return preferred
+    return replace(
+        preferred,
+        python=preferred.python or lock.python,
+        builds=stack.builds,
+        packages=preferred.packages or tuple(lock.of("pip")),
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Locker:
+    """Locks requests with one set of resolvers and earlier pins."""
+
+    context: Context
+    conda: Conda | None
+    root: Path  # the lock's folder
+    preferred: Mapping[str, PreferredPins] = field(default_factory=dict)  # by platform
+    prefix: Path | None = None  # the lock's environment, whose own pins count
+
+    def lock(self, request: Request, hosts: Sequence[Host]) -> Outcome:
+        """Lock a request for each platform. Later platforms follow the first where they can."""
+        results: list[PlatformResult] = []
+        for host in hosts:
+            preferred = self.preferred.get(host.platform, PreferredPins())
+            first = next((result for result in results if result.lock), None)
+            if first and first.lock:
+                preferred = _following(preferred, first.lock, first.stack)
+            try:
+                installable = request_for(_with_installable_sources(request, self.conda), host, hosts)
+                lock_platform = self._lock_build_environment if request.from_source else self._lock_builds
+                results.append(lock_platform(request, installable, host, preferred))
+            except Refused as refusal:
+                if len(hosts) > 1:
+                    refusal.message = f"{host.platform}: {refusal.message}"
+                raise
+        return Outcome.of(results).with_findings(list(_platform_differences(results)))
+
+    def _user_pins(self, host: Host, python: str | None) -> Pins:
+        database = self.context.database
+        markers = MarkerEnvironment(host.platform, python or database.defaults.python)
+        return Pins.of_user(database, markers, self.conda, self.prefix)
+
+    def _resolvers(
+        self, request: Request, host: Host, python: str, builds: Sequence[Build], preferred: PreferredPins, pins: Pins
+    ) -> Resolvers:
+        """Set up both resolvers for a host. `python` and `builds` are the planned ones."""
+        database = self.context.database
+        indexes = self.context.publishers
+        finder = Finder(request.origins, self.root, indexes.values(), database)
+        finder.bind(pins.bindings())
+        check_build = partial(check_build_requirements, python=f"{python}.99", host=host, finder=finder)
+        markers = MarkerEnvironment(host.platform, python)
+        source_metadata = SourceMetadataCache(
+            self.root, builds, self.context.reporter.progress, finder, markers, check_build, preferred.packages
+        )
+        conda = self.conda.with_channels(request.origins.channels) if self.conda else None
+        return Resolvers(database, host, conda, indexes, source_metadata, pins, preferred, request.as_of)
+
+    def _lock_builds(
+        self, request: Request, installable: Request, host: Host, preferred: PreferredPins
+    ) -> PlatformResult:
+        """Lock the best builds for one host. `request` is stored; `installable` is what can be had of it there."""
+        database = self.context.database
+        pythons = available_pythons(self.conda, host)
+        planned = plan_as_of(installable, host, database, pythons)
+        if planned.choice is None:
+            return plan_result(planned, request, database)
+
+        pins = self._user_pins(host, preferred.python or planned.choice.stack.python)
+        notes = list(_held_back_by_pins(planned.choice.stack, pins))
+        narrowed = pins.narrow(installable)
+        if narrowed != installable:
+            planned = plan_as_of(narrowed, host, database, pythons)
+        if planned.choice is None:
+            message = f"No build that runs on this host meets {_describe_pins(pins.steering(installable))}."
+            raise Refused(f"{message} {planned.findings[0].message}", _CHANGE_THE_PIN)
+
+        preferred = _allowed_by(preferred, pins)
+        builds = {build.framework: build for build in (*planned.choice.stack.builds, *preferred.builds)}
+        python = preferred.python or planned.choice.stack.python or database.defaults.python
+        resolvers = self._resolvers(request, planned.problem.host, python, list(builds.values()), preferred, pins)
+        with _naming_pins(pins):
+            resolved = resolve(planned, verifiable_frameworks(database), resolvers, self.context.reporter.progress)
+        if resolved.lock.of("pip") and not preferred.builds and not request.as_of:
+            notes += newer_releases(request, resolved.stack, database, user_indexes())
+        return PlatformResult(
+            origin="chosen",
+            host=planned.host,
+            stack=resolved.stack,
+            findings=[*resolved.findings, *notes],
+            alternatives=_alternatives(planned, resolved.stack),
+            fleet=fleet_of(planned, resolved.stack),
+            lock=replace(resolved.lock, request=request),
+            keeps_python=bool(preferred.python),
+            keeps_builds=bool(preferred.builds),
+        )
+
+    def _lock_build_environment(
+        self, request: Request, installable: Request, host: Host, preferred: PreferredPins
+    ) -> PlatformResult:
+        """Lock the tools that compile a framework for one host."""
+        pins = self._user_pins(host, preferred.python)
+        preferred = _allowed_by(preferred, pins)
+        wanted = source_environment(
+            installable,
+            host,
+            self.context.database,
+            has_conda=self.conda is not None,
+            at_hand=available_pythons(self.conda, host),
+        )
+        if verdict_of(wanted.findings) == "fails":
+            stack = Stack((wanted.build,))
+            return PlatformResult(origin="source", host=wanted.host, stack=stack, findings=wanted.findings)
+        resolvers = self._resolvers(request, wanted.host, preferred.python or wanted.pythons[0], [], preferred, pins)
+        with _naming_pins(pins):
+            resolved = resolve_for_source(installable, wanted, resolvers, self.context.reporter.progress)
+        return PlatformResult(
+            origin="source",
+            host=wanted.host,
+            stack=resolved.stack,
+            findings=resolved.findings,
+            lock=replace(resolved.lock, request=request),
+            keeps_python=bool(preferred.python),
+        )

@@ -1,0 +1,61 @@
+"""The `plan` operation: choose the newest builds that run on each host, without the network."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from gpuenv._base.errors import InputError
+from gpuenv._catalog.database import Database
+from gpuenv._catalog.database.as_of import plan_as_of
+from gpuenv._core.plan import Plan, request_for
+from gpuenv._core.plan.fleet import Fleet, survey
+from gpuenv._core.request import Request, parse_date, parse_request
+from gpuenv._core.rules import Stack
+from gpuenv._environment.verify.available import verifiable_frameworks
+from gpuenv._operations.hosts import HostOptions, find_targets
+from gpuenv._operations.options import RequestOptions
+from gpuenv._operations.results import Alternatives, Outcome, PlatformResult
+from gpuenv._operations.source_hints import explained, with_source_hint
+
+
+def parse_plan_request(options: RequestOptions, database: Database, among: Sequence[str] = ()) -> Request:
+    """Read a request for frameworks out of `among`, by default those that gpuenv can install and verify."""
+    among = among or verifiable_frameworks(database)
+    try:
+        request = parse_request(database, among, options.frameworks, **options.keywords())
+    except InputError as error:
+        raise with_source_hint(error, options.frameworks, database) from None
+    if options.as_of is None:
+        return request
+    return replace(request, as_of=parse_date(options.as_of))
+
+
+def fleet_of(planned: Plan, stack: Stack | None) -> Fleet | None:
+    """Return how each machine of a fleet fares with `stack`, or without one how to split the fleet."""
+    if planned.host.count == 1 or planned.problem.request.cpu:
+        return None
+    return survey(planned, stack)
+
+
+def plan_result(planned: Plan, request: Request, database: Database) -> PlatformResult:
+    """Return what a plan says about its platform."""
+    stack = planned.choice.stack if planned.choice else None
+    return PlatformResult(
+        origin="chosen",
+        host=planned.host,
+        stack=stack or Stack(()),
+        findings=explained(planned.findings, request, planned.host, database),
+        alternatives=Alternatives(passed_over=planned.passed_over, unlocks=planned.unlocks, nearest=planned.nearest),
+        fleet=fleet_of(planned, stack),
+    )
+
+
+def plan(request: Request, hosts: HostOptions, database: Database) -> Outcome:
+    """Choose builds for each platform of the hosts."""
+    targets = find_targets(hosts, database)
+    results = []
+    for host in targets:
+        planned = plan_as_of(request_for(request, host, targets), host, database)
+        results.append(plan_result(planned, request, database))
+    return Outcome.of(results)

@@ -1,0 +1,116 @@
+"""The `verify` operation: run real work in an environment, and look for the cause if that fails."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from gpuenv._base.prefix import recorded_lock
+from gpuenv._base.text import some_of
+from gpuenv._catalog.database import Database
+from gpuenv._core.lock import Lock
+from gpuenv._core.model import Finding, Host
+from gpuenv._core.nvidia.package_names import is_of_stack
+from gpuenv._core.rules.audit import identify, packages_of
+from gpuenv._environment.inventory import inventory
+from gpuenv._environment.verify import assess
+from gpuenv._environment.verify.assess import Proof
+from gpuenv._environment.verify.available import verifiable_frameworks
+from gpuenv._formats.lock.condalock import read_lock
+from gpuenv._host import probe
+from gpuenv._operations.context import Context
+from gpuenv._operations.drift import drift_findings
+from gpuenv._operations.environment_paths import prefix_to_examine
+from gpuenv._operations.options import EnvironmentName
+
+
+@dataclass(frozen=True, kw_only=True)
+class Verification:
+    """What `verify` found in an environment."""
+
+    prefix: Path
+    host: Host
+    proof: Proof
+    findings: Sequence[Finding]
+    sources: Mapping[tuple[str, str], str]  # where the lock took each framework and version from
+
+
+def _lost_libraries(prefix: Path, database: Database) -> Iterator[Finding]:
+    """Yield a caveat for each package of the GPU stack that has lost a library.
+
+    The self-tests load only some of the libraries: cuDNN, for one, opens its parts as a program needs them.
+    """
+    for package in inventory(prefix).values():
+        if package.lost_libraries and is_of_stack(package.name, database):
+            names = some_of([os.path.basename(path) for path in package.lost_libraries], limit=3)
+            message = f"{package} has lost {names}. The tests did not need that, but other work may."
+            yield Finding("library-missing", "warning", message, f"Install {package.name} again.")
+
+
+def _host_to_blame(here: Host, lock: Lock | None, *, skipped_gpu: bool) -> Host:
+    """Return the host against which a failure is diagnosed, without the parts of it that played no role."""
+    if lock is None:
+        return here
+    host = here
+    if lock.request and lock.request.cpu:
+        host = replace(here, gpus=(), findings=())
+    elif skipped_gpu or not here.gpus:
+        host = next((other for other in lock.hosts if other.platform == here.platform), here)
+    # The environment holds its own CUDA, so the system's is not to blame.
+    return replace(host, system_cuda=None, system_cudnn=None)
+
+
+def _with_causes(proof: Proof, errors: Sequence[Finding], prefix: Path, host: Host, context: Context) -> Proof:
+    """Put the causes that the doctor finds ahead of a failed proof's findings."""
+    # Imported here because the doctor is slow to load, and most runs pass.
+    from gpuenv._doctor.examine import explain_failure
+    from gpuenv._doctor.model import folded
+
+    context.reporter.progress("Looking for the cause")
+    # An error that has a code of its own needs no guess from its text.
+    text = "\n".join(error.message for error in errors if error.code == "verify-failed")
+    causes = []
+    rest = list(proof.findings)
+    for cause in explain_failure(prefix, host, text, context.database, context.program):
+        if cause.code == "extension-mismatch":  # the self-tests load no extension
+            continue
+        effects = [finding for finding in rest if finding.code == cause.code and finding.severity == "error"]
+        rest = [finding for finding in rest if finding not in effects]
+        causes.append(folded(cause, [effect for effect in effects if effect.message != cause.message]))
+    return replace(proof, findings=(*causes, *rest))
+
+
+def prove(prefix: Path, here: Host, lock: Lock | None, context: Context, skip_gpu: str | None = None) -> Proof:
+    """Run the self-tests in an environment. `skip_gpu` is the reason, if the GPU is to be left out."""
+    database = context.database
+    proof = assess.verify(prefix, here, verifiable_frameworks(database), lock, context.reporter.progress, skip_gpu)
+    errors = [finding for finding in proof.findings if finding.severity == "error" and finding not in here.findings]
+    if errors:
+        return _with_causes(proof, errors, prefix, _host_to_blame(here, lock, skipped_gpu=bool(skip_gpu)), context)
+    return replace(proof, findings=(*proof.findings, *_lost_libraries(prefix, database)))
+
+
+def _locked_sources(lock: Lock, database: Database) -> dict[tuple[str, str], str]:
+    sources = {}
+    for framework in map(database.framework, verifiable_frameworks(database)):
+        for package in packages_of(framework, lock.packages):
+            if build := identify(package, framework, lock.platform, lock.packages):
+                sources[build.framework, build.version] = build.source
+    return sources
+
+
+def verify(environment: EnvironmentName, context: Context) -> Verification:
+    """Verify the environment that is named, or else the active one."""
+    prefix = prefix_to_examine(environment)
+    here = probe(context.database)
+    lock = read_lock(recorded_lock(prefix)) if recorded_lock(prefix).exists() else None
+    proof = prove(prefix, here, lock, context)
+    return Verification(
+        prefix=prefix,
+        host=here,
+        proof=proof,
+        findings=[*proof.findings, *drift_findings(prefix, context)],
+        sources=_locked_sources(lock, context.database) if lock else {},
+    )
