@@ -14,7 +14,7 @@ from gpuenv._environment.transaction.trees import delete
 from operations.test_day_two import by_hand, installed
 from rig.killing import kill
 from rig.registry import PYTHON, SITE
-from rig.source_projects import write
+from rig.source_projects import project, write
 from rig.world import H100, TORCH, V100, contents, site_rows
 
 CREATE = ("create", *TORCH, *V100, "--source", "pypi", "-p", "env", "--yes")
@@ -271,3 +271,60 @@ def test_edits_to_the_kernel_outlast_changes(user, registry):
     assert json.loads(path.read_text()) == spec
     assert "kernel.json.kept" in user("remove", "ipykernel", "--yes").text
     assert [file.name for file in path.parent.iterdir()] == ["kernel.json.kept"]
+
+
+def test_force_does_not_lose_an_edit_in_place(user):
+    """Through a hard link, the edit may have reached uv's cache, and from there the new environment."""
+    prefix = user.project / "env"
+    with (prefix / SITE / "fsspec.py").open("a") as file:
+        file.write("PATCHED = True\n")
+    aside = kept(prefix, user(*CREATE, "--force")).get(f"{SITE}/fsspec.py", "")
+    assert "PATCHED" in aside + (prefix / SITE / "fsspec.py").read_text()
+
+
+def test_a_line_appended_to_activate_outlasts_a_change_and_is_kept_by_force(user):
+    prefix = user.project / "env"
+    with (prefix / "bin/activate").open("a") as file:
+        file.write("export MINE=1\n")
+    user("add", "msgpack", "--yes")
+    assert "MINE" in (prefix / "bin/activate").read_text()
+    assert "MINE" in kept(prefix, user(*CREATE, "--pip", "msgpack", "--force"))["bin/activate"]
+
+
+def test_a_file_that_a_new_package_overwrites_is_kept(user):
+    prefix = user.project / "env"
+    write(prefix, {f"{SITE}/msgpack.py": "mine"})
+    assert kept(prefix, user("add", "msgpack", "--yes")) == {f"{SITE}/msgpack.py": "mine"}
+
+
+def test_an_editable_fork_outlasts_a_change(user, tmp_path):
+    write(tmp_path / "fork", project("fsspec", "2.0"))
+    by_hand(user, "env", "-e", str(tmp_path / "fork"))
+    user("add", "msgpack", "--yes")
+    assert user.evaluate("env", "fsspec", "__file__").startswith(str(tmp_path / "fork"))
+
+
+def test_a_moved_project_can_be_changed(user, tmp_path):
+    user.project = user.project.rename(tmp_path / "moved")
+    user("add", "msgpack", "-p", "env", "--yes")
+    assert "msgpack" in installed(user, "env")
+
+
+def test_force_spares_a_site_packages_on_scratch(user, tmp_path):
+    site, scratch = user.project / "env" / SITE, tmp_path / "scratch"
+    site.rename(scratch)
+    site.symlink_to(scratch)
+    write(scratch, {"checkpoint.pt": "weights"})
+    user(*CREATE, "--force")
+    assert (scratch / "checkpoint.pt").read_text() == "weights"
+
+
+def test_a_failed_change_is_undone_where_lib_is_a_link(user, registry, tmp_path):
+    lib, scratch = user.project / "env/lib", tmp_path / "scratch"
+    lib.rename(scratch)
+    lib.symlink_to(scratch)
+    before = contents(scratch)
+    registry.wheel("numpy", "3.0", files=BROKEN_TORCH)
+    user("update", "--yes", status=1)
+    assert contents(scratch) == before
+    user("add", "msgpack", "--yes")

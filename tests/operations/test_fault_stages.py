@@ -109,7 +109,7 @@ def test_a_file_system_without_locks_still_takes_an_environment(tmp_path, monkey
         raise OSError(errno.ENOSYS, "Function not implemented")
 
     monkeypatch.setattr("fcntl.flock", flock)
-    monkeypatch.setattr("gpuenv._environment.transaction.hold_interrupts", lambda: None)
+    monkeypatch.setattr("gpuenv._environment.transaction.transactions.hold_interrupts", lambda: None)
     (tmp_path / "env").mkdir()
     (tmp_path / "env/.gpuenv-busy").write_text(f"{socket.gethostname()} {os.getppid()}\n")
     with pytest.raises(OutsideError, match="Another gpuenv"):

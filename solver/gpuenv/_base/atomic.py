@@ -29,7 +29,7 @@ def hold_interrupts() -> None:
             signal.signal(number, let_pass)
 
 
-def drafted(name: str) -> str | None:
+def target_of_draft(name: str) -> str | None:
     """The name of the file that this is a draft of, if it is one."""
     return found[1] if (found := re.fullmatch(r"\.(.+)\.[0-9]+\.tmp", name)) else None
 
@@ -47,7 +47,7 @@ def has_ended(process: str) -> bool:
 def _sweep_drafts(path: Path) -> None:
     """Those of runs that were killed."""
     for name in os.listdir(path.parent):
-        if drafted(name) == path.name and has_ended(name.split(".")[-2]):
+        if target_of_draft(name) == path.name and has_ended(name.split(".")[-2]):
             path.with_name(name).unlink()
 
 

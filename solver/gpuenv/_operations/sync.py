@@ -193,12 +193,15 @@ class _Sync:
 
     def _transaction(self) -> AbstractContextManager[None]:
         note = self.context.reporter.note
+        source = self.source
         if self.in_place:
-            journal = Journal.of(self.changes.install, self.changes.remove)
+            journal = Journal.of(
+                self.changes.install, self.changes.remove, root=source.root, downloaded=source.downloaded
+            )
             return changing(self.prefix, journal, note, check=self._check_as_shown)
         old = self.target.old
         carried = by_hand(old, self.found) if old else []
-        journal = Journal.of([*self.lock.packages, *carried])
+        journal = Journal.of([*self.lock.packages, *carried], root=source.root, downloaded=source.downloaded)
         force = old is not None or self.target.may_replace
         return building(self.prefix, journal, note, force=force, check=self._check_as_shown)
 

@@ -15,7 +15,7 @@ from gpuenv._base.atomic import replace_file
 from gpuenv._base.prefix import python_in
 from gpuenv._base.text import read_text
 from gpuenv._environment.activation.variables import kernel_variables
-from gpuenv._environment.transaction.user_files import Tell
+from gpuenv._environment.transaction.user_files import Notify
 from gpuenv._formats.lock.files import keep_copy
 
 PACKAGE = "ipykernel"
@@ -92,14 +92,14 @@ def register(prefix: Path) -> str:
     return name
 
 
-def unregister(prefix: Path, name: str, tell: Tell) -> None:
+def unregister(prefix: Path, name: str, notify: Notify) -> None:
     """Delete the kernel's spec. One that the user has edited is kept beside it, where Jupyter does not look."""
     path = _kernels() / name / "kernel.json"
     own = _read_own(path)
     if own is None or not _is_available(path, python_in(prefix)):
         return
     if own[0] != own[1]:
-        tell(keep_copy(path))
+        notify(keep_copy(path))
     with suppress(OSError):
         path.unlink()
         path.parent.rmdir()

@@ -2,25 +2,22 @@
 
 from __future__ import annotations
 
-import csv
 import hashlib
-import json
 import os
 import posixpath
 import re
 import stat
 from base64 import urlsafe_b64encode
-from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
 
-from packaging.utils import canonicalize_name, canonicalize_version
-
-from gpuenv._base.atomic import drafted
+from gpuenv._base.atomic import target_of_draft
+from gpuenv._base.conda_records import CONDA_META, RecordedFile
 from gpuenv._base.prefix import recorded_lock, site_packages
+from gpuenv._base.text import read_or_empty
 from gpuenv._environment.activation.alias_modules import is_forwarder
+from gpuenv._environment.inventory import InstalledPackage, conda_packages, distributions_in
 from gpuenv._environment.scripts_record import SCRIPTS_RECORD, script_hashes
 from gpuenv._formats.guard_settings import PINNED, PIP_SETTINGS, user_lines
 
@@ -44,67 +41,57 @@ _GPUENV_SCRIPTS = re.compile(r"etc/(conda|gpuenv)/(de)?activate\.d/gpuenv\.\w+|e
 _SAME_MOMENT = 1.0  # seconds between the files that one step writes
 
 
-class InstalledRelease(NamedTuple):
-    """A package as the name of its record gives it."""
+@dataclass(frozen=True)
+class PackageInstall:
+    """One install of a package. Two are equal only if their records list the same files with the same hashes.
 
-    manager: str
-    name: str
-    version: str
+    The record of a wheel covers its `direct_url.json`, so the same release from another origin is another install.
+    """
+
+    key: tuple[str, str]  # the manager and the name
+    digest: str  # of its list of files, and of conda's version and build, since conda may record no hashes
+    package: InstalledPackage = field(compare=False)
+    is_finished: bool = field(compare=False, default=True)  # no installer was stopped while it wrote the metadata
+    is_part_of_conda_package: bool = field(compare=False, default=False)  # of one whose own record is not there
 
     @classmethod
-    def of(cls, manager: str, name: str, version: str) -> InstalledRelease:
-        """Spell a release so that a lock's entry and the installed record compare equal."""
-        if manager == "pip":
-            return cls(manager, canonicalize_name(name), canonicalize_version(version.partition("+")[0]))
-        return cls(manager, name, version)
+    def of(cls, package: InstalledPackage) -> PackageInstall:
+        """Read what is needed of a package now, since its files may soon be moved."""
+        digest = hashlib.sha256(ascii(sorted(package.files.items())).encode()).hexdigest()
+        if package.manager == "conda":
+            return cls(package.key, f"{package.version} {package.build} {digest}", package)
+        return cls(
+            package.key,
+            digest,
+            package,
+            is_finished=_has_final_record(package),
+            is_part_of_conda_package=read_or_empty(package.record_path.with_name("INSTALLER")).strip() == "conda",
+        )
+
+
+def _has_final_record(package: InstalledPackage) -> bool:
+    """Tell whether an installer has added its own files to the RECORD that came in the wheel, and they are there."""
+    if package.record_path.name != "RECORD":
+        return True
+    folder = f"{package.record_path.parent.name}/"
+    listed = [name for name in (f"{folder}INSTALLER", f"{folder}direct_url.json") if name in package.files]
+    return f"{folder}INSTALLER" in listed and all((package.root / name).exists() for name in listed)
 
 
 @dataclass(frozen=True)
 class _Listing:
     """What the record of a package says of one of its files."""
 
-    release: InstalledRelease
+    install: PackageInstall
     record_time: int  # when the record was written, in nanoseconds
-    hashes: tuple[str, ...] = ()  # SHA-256: conda's in hexadecimal, pip's in base64
-    size: int | None = None
+    file: RecordedFile
 
 
-def _conda_listings(root: Path, record: Path) -> Iterator[tuple[str, _Listing]]:
-    try:
-        data = json.loads(record.read_bytes())
-        release = InstalledRelease.of("conda", data["name"], data["version"])
-        details = {entry["_path"]: entry for entry in (data.get("paths_data") or {}).get("paths", ())}
-        names = [name.replace("\\", "/") for name in data.get("files", ())]
-    except (OSError, ValueError, KeyError, TypeError, AttributeError):
-        return  # the files of a damaged record count as the user's, which loses nothing
-    written = record.stat().st_mtime_ns
-    yield record.relative_to(root).as_posix(), _Listing(release, written)
-    for name in names:
-        entry = details.get(name, {})
-        hashes = tuple(entry[key] for key in ("sha256", "sha256_in_prefix") if entry.get(key))
-        yield name, _Listing(release, written, hashes, entry.get("size_in_bytes"))
-
-
-def _pip_listings(root: Path, record: Path) -> Iterator[tuple[str, _Listing]]:
-    """Read a wheel's RECORD, or the `installed-files.txt` of an older kind of install."""
-    name, _, rest = record.parent.stem.partition("-")
-    release = InstalledRelease.of("pip", name, rest.partition("-")[0])
-    base = record.parent.parent if record.name == "RECORD" else record.parent
-    start = base.relative_to(root).as_posix()
-    written = record.stat().st_mtime_ns
-    yield record.relative_to(root).as_posix(), _Listing(release, written)
-    for row in csv.reader(record.read_text(encoding="utf-8", errors="replace").splitlines()):
-        if not row:
-            continue
-        path, digest, size = [*row, "", ""][:3]
-        hashes = (digest.removeprefix("sha256=").rstrip("="),) if digest else ()
-        listing = _Listing(release, written, hashes, int(size) if size.isdecimal() else None)
-        yield posixpath.normpath(f"{start}/{path}"), listing
-
-
-def is_record(name: str) -> bool:
-    """Tell whether a path is part of a record of files. These go last, so that a killed run still knows the owners."""
-    return name.startswith("conda-meta/") or ".dist-info" in name or name == SCRIPTS_RECORD
+def records_last(name: str) -> int:
+    """Sort key that puts the records of files behind the files, so that a killed run still knows their owners."""
+    if name.endswith(".dist-info/RECORD"):
+        return 2
+    return int(name.startswith(f"{CONDA_META}/") or ".dist-info" in name or name == SCRIPTS_RECORD)
 
 
 def _hashes_of(path: Path) -> set[str]:
@@ -117,45 +104,53 @@ def _hashes_of(path: Path) -> set[str]:
 class Ownership:
     """Who put each file in an environment, or in a copy of one. Paths are relative to `root`, with forward slashes.
 
-    The records are read once, when this is made.
+    The records are read once, when this is made. The files of a damaged one count as the user's, which loses nothing.
     """
 
     def __init__(self, root: Path) -> None:
         self.root = root
         self.listings: dict[str, list[_Listing]] = {}
-        records = [_conda_listings(root, record) for record in root.glob("conda-meta/*.json")]
-        for listings in records:
-            self._add(listings)
+        self.installs: set[PackageInstall] = set()
+        for package in conda_packages(root)[0]:
+            self._add(package)
         for site in site_packages(root):
-            for record in (*site.glob("*.dist-info/RECORD"), *site.glob("*.egg-info/installed-files.txt")):
+            for package in distributions_in(site):
+                if not os.path.isfile(package.record_path):
+                    continue
                 # conda's Python packages bring a RECORD too, which counts only if pip has written over it.
-                name = record.relative_to(root).as_posix()
-                if name not in self.listings or self._is_edited(name):
-                    self._add(_pip_listings(root, record))
+                record = package.record_path.relative_to(root).as_posix()
+                if record not in self.listings or self._is_edited(record):
+                    self._add(package)
 
-    def _add(self, listings: Iterator[tuple[str, _Listing]]) -> None:
-        for name, listing in listings:
-            self.listings.setdefault(name, []).append(listing)
-
-    @cached_property
-    def releases(self) -> set[InstalledRelease]:
-        """The packages that have a record."""
-        return {listing.release for listings in self.listings.values() for listing in listings}
+    def _add(self, package: InstalledPackage) -> None:
+        install = PackageInstall.of(package)
+        self.installs.add(install)
+        record_time = package.record_path.stat().st_mtime_ns
+        start = package.root.relative_to(self.root).as_posix()
+        files = {package.record_path.relative_to(self.root).as_posix(): RecordedFile()}
+        for name, recorded in package.files.items():
+            files[posixpath.normpath(f"{start}/{name}")] = recorded
+        for name, recorded in files.items():
+            self.listings.setdefault(name, []).append(_Listing(install, record_time, recorded))
 
     @cached_property
     def _script_hashes(self) -> dict[str, str]:
         return script_hashes(self.root)
 
-    def owners(self, name: str) -> set[InstalledRelease]:
+    def owners(self, name: str) -> set[PackageInstall]:
         """Return the packages that list a file."""
-        return {listing.release for listing in self.listings.get(name, ())}
+        return {listing.install for listing in self.listings.get(name, ())}
+
+    def owner_keys(self, name: str) -> set[tuple[str, str]]:
+        """Return the manager and name of each package that lists a file."""
+        return {listing.install.key for listing in self.listings.get(name, ())}
 
     def is_users(self, name: str) -> bool:
         """Tell whether a file holds something of the user's: nobody else put it there, or it was edited since."""
         path = self.root / name
         if name in (PINNED, PIP_SETTINGS):
             return path.is_symlink() or bool(user_lines(self.root, name))
-        if _BOOKKEEPING.fullmatch(name) or drafted(path.name):
+        if _BOOKKEEPING.fullmatch(name) or target_of_draft(path.name):
             return False
         if name in self.listings:
             return self._is_edited(name)
@@ -177,9 +172,9 @@ class Ownership:
         listings = self.listings[name]
         for listing in listings:
             is_older = status.st_mtime_ns <= listing.record_time
-            if is_older and (listing.size in (None, status.st_size) or not listing.hashes):
+            if is_older and (listing.file.size in (None, status.st_size) or not listing.file.hashes):
                 return False
-        return _hashes_of(path).isdisjoint(digest for listing in listings for digest in listing.hashes)
+        return _hashes_of(path).isdisjoint(digest for listing in listings for digest in listing.file.hashes)
 
     def _is_edited_script(self, name: str) -> bool:
         """Compare a script with its recorded hash, or else its time with those of the files written with it."""

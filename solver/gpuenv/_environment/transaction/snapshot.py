@@ -14,16 +14,17 @@ from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
 from gpuenv._base.errors import OutsideError, advice_for
-from gpuenv._base.prefix import UNDO, UNDO_DRAFT, UNDO_SPENT, WORK_ENTRIES, foreign_entries, site_packages
+from gpuenv._base.prefix import UNDO, UNDO_DRAFT, UNDO_SPENT, foreign_entries, site_packages, work_entries
 from gpuenv._environment.transaction.journal import Journal
 from gpuenv._environment.transaction.ownership import Ownership
 from gpuenv._environment.transaction.trees import delete, link_or_copy
-from gpuenv._environment.transaction.user_files import Tell, files_at_risk, keep_aside, scrap
+from gpuenv._environment.transaction.user_files import Notify, files_at_risk, keep_aside, keep_whole, scrap
 
 JOURNAL = "names.json"
 FILES = "files"
 # An empty file that changes its name when a roll-back starts to move files out of the copy.
-_WHOLE, _PUTTING_BACK = "whole", "putting-back"
+_WHOLE = "whole"
+_PUTTING_BACK = "putting-back"
 
 
 def _linked_folders(prefix: Path) -> tuple[str, ...]:
@@ -43,6 +44,8 @@ def _linked_folders(prefix: Path) -> tuple[str, ...]:
 
 
 def _copy_tree(source: Path, target: Path, *, without: set[str]) -> None:
+    """Copy a folder as hard links, without some of the names at its top."""
+
     def left_out(folder: str, names: list[str]) -> set[str]:
         return without.intersection(names) if Path(folder) == source else set()
 
@@ -57,7 +60,7 @@ def take(prefix: Path, journal: Journal) -> None:
     journal.write(draft / JOURNAL)
     (draft / _WHOLE).touch()
     try:
-        _copy_tree(prefix, draft / FILES, without={*WORK_ENTRIES, *foreign_entries(prefix)})
+        _copy_tree(prefix, draft / FILES, without={*work_entries(prefix), *foreign_entries(prefix)})
         for name in journal.linked:
             outside = (prefix / name).resolve()
             delete(outside / UNDO)
@@ -77,6 +80,7 @@ def start_putting_back(prefix: Path) -> None:
 
 
 def is_being_put_back(prefix: Path) -> bool:
+    """Tell whether a roll-back has started to move files out of the copy."""
     return (prefix / UNDO / _PUTTING_BACK).exists()
 
 
@@ -85,15 +89,20 @@ def give_up(prefix: Path) -> None:
     (prefix / UNDO).rename(prefix / UNDO_SPENT)
 
 
-def clear_away(prefix: Path, tell: Tell) -> None:
+def clear_away(prefix: Path, notify: Notify) -> None:
     """Delete a copy that was given up or never finished, and keep aside what only it holds of the user's."""
-    spent, draft = prefix / UNDO_SPENT, prefix / UNDO_DRAFT
+    spent = prefix / UNDO_SPENT
+    draft = prefix / UNDO_DRAFT
     if spent.exists():
-        at_risk = files_at_risk(spent / FILES, prefix, follow=Journal.read(spent / JOURNAL).linked)
-        keep_aside(spent / FILES, at_risk, prefix, tell)
-        spent.rename(draft)
+        try:
+            at_risk = files_at_risk(spent / FILES, prefix, follow=Journal.read(spent / JOURNAL).linked)
+            keep_aside(spent / FILES, at_risk, prefix, notify)
+        except PermissionError:
+            keep_whole(spent, prefix, notify)
+        else:
+            spent.rename(draft)
     if draft.exists():
         for name in Journal.read(draft / JOURNAL).linked:
             with suppress(OSError):
                 delete(Path(os.path.realpath(prefix / name), UNDO))
-        scrap(draft, prefix)
+        scrap(draft, prefix, notify)
