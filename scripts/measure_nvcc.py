@@ -6,6 +6,7 @@ It reads a few hundred kilobytes of each wheel by HTTP range: not for CI.
 from __future__ import annotations
 
 import json
+import re
 import sys
 import zipfile
 from collections import defaultdict
@@ -21,16 +22,42 @@ from gpuenv._base.index_config import default_index, pip_settings
 from gpuenv._base.remote_file import open_remote
 from gpuenv._base.simple_index import Link, list_files
 from gpuenv._base.text import decode
-from gpuenv._host.nvidia.host_config import accepted_compilers
 
 DISTRIBUTIONS = ("nvidia-cuda-nvcc-cu11", "nvidia-cuda-nvcc-cu12", "nvidia-cuda-crt")
 # Each system's own wheel speaks for the compilers of that system.
 SYSTEMS = {"linux": ("x86_64.whl", ("gcc", "clang")), "win": ("win_amd64.whl", ("msvc",))}
 OUTPUT = Path(__file__).parents[1] / "matrices" / "toolchains" / "nvcc-measured.toml"
+# A guard is found by the error that follows it: the header also has clang checks for Grace and Horizon.
+_GUARD = r"^#if ([^\n]+)\s+#error -- unsupported {}"
+
+
+def _guard(header: str, subject: str) -> str:
+    """Return the condition of the `#if` that refuses a compiler."""
+    found = re.search(_GUARD.format(subject), header, re.MULTILINE)
+    return found[1] if found else ""
+
+
+def _msvc(number: str) -> str:
+    """Return cl's version for a `_MSC_VER`: 1929 is 19.29."""
+    return f"{number[:2]}.{int(number[2:])}"
+
+
+def accepted_compilers(header: str) -> dict[str, str]:
+    """Return the specifiers in nvcc's header for "gcc", "clang" and "msvc". A check of another form is left out."""
+    ranges = {}
+    if gcc := re.fullmatch(r"__GNUC__ > (\d+)\s*", _guard(header, "GNU version")):
+        ranges["gcc"] = f"<{int(gcc[1]) + 1}"
+    clang = r"\(__clang_major__ >= +(\d+)\).*__clang_major__ == (\d+)\) && +\(__clang_minor__ < (\d+)\)\)\s*"
+    if found := re.fullmatch(clang, _guard(header, "clang version")):
+        ranges["clang"] = f">={found[2]}.{found[3]},<{found[1]}"
+    msvc = r"_MSC_VER < (\d{4}) \|\| _MSC_VER >= (\d{4})\s*"
+    if found := re.fullmatch(msvc, _guard(header, "Microsoft Visual Studio version")):
+        ranges["msvc"] = f">={_msvc(found[1])},<{_msvc(found[2])}"
+    return ranges
 
 
 def read_header(client: HttpClient, link: Link) -> tuple[str, str]:
-    """The header and the wheel's hash."""
+    """Return a wheel's `crt/host_config.h`, and the wheel's hash."""
     file, digest = open_remote(client, link.url, link.sha256, lambda count: None)
     with file, zipfile.ZipFile(cast(IO[bytes], file)) as wheel:
         name = next(name for name in wheel.namelist() if name.endswith("/crt/host_config.h"))

@@ -16,23 +16,31 @@ _ACCELERATOR_CLASS = "0x12"  # AMD's Instinct cards; of Intel's devices, only th
 _PCI_IDS = ("/usr/share/hwdata/pci.ids", "/usr/share/misc/pci.ids")
 
 
-def _product(machine: Machine, vendor: str, device: str) -> str | None:
-    """From the list that lspci uses, where it is installed."""
+def _product_name(machine: Machine, vendor: str, device: str) -> str | None:
+    """Look up a PCI device in the list that lspci uses, where that is installed."""
     listing = next(filter(None, map(machine.read, _PCI_IDS)), "")
-    start = listing.find(f"\n{vendor}  ")
-    end = re.compile(r"\n[0-9a-f]").search(listing, start + 1)
-    at = listing.find(f"\n\t{device}  ", start, end.start() if end else len(listing)) if start >= 0 else -1
-    return listing[at:].split("\n", 2)[1][len(device) + 1 :].strip() if at >= 0 else None
+    # A vendor's line starts with its id, and its devices follow, indented, until the next vendor.
+    vendor_start = listing.find(f"\n{vendor}  ")
+    if vendor_start < 0:
+        return None
+    next_vendor = re.compile(r"\n[0-9a-f]").search(listing, vendor_start + 1)
+    devices = listing[vendor_start : next_vendor.start() if next_vendor else None]
+    found = re.search(rf"\n\t{re.escape(device)}  (.*)", devices)
+    return found[1].strip() if found else None
 
 
-def _on_bus(machine: Machine) -> list[str]:
+def _other_gpus_on_bus(machine: Machine) -> list[str]:
+    """Return the names of AMD's and Intel's GPUs on Linux's PCI bus, each model once."""
     names: dict[tuple[str, str], str] = {}
     for folder in glob_or_empty(machine.path("/sys/bus/pci/devices")):
-        vendor, kind = read_or_empty(folder / "vendor").strip(), read_or_empty(folder / "class")[:4]
-        maker, device = _VENDORS.get(vendor), read_or_empty(folder / "device").strip()[2:]
-        is_gpu = kind == _DISPLAY_CLASS or (kind == _ACCELERATOR_CLASS and maker == "AMD")
+        vendor = read_or_empty(folder / "vendor").strip()
+        device = read_or_empty(folder / "device").strip().removeprefix("0x")
+        device_class = read_or_empty(folder / "class")[:4]
+        maker = _VENDORS.get(vendor)
+        is_gpu = device_class == _DISPLAY_CLASS or (device_class == _ACCELERATOR_CLASS and maker == "AMD")
         if maker and is_gpu and (vendor, device) not in names:
-            product = _product(machine, vendor[2:], device) or f"GPU (PCI id {vendor[2:]}:{device})"
+            vendor_id = vendor.removeprefix("0x")
+            product = _product_name(machine, vendor_id, device) or f"GPU (PCI id {vendor_id}:{device})"
             names[vendor, device] = f"{maker} {product}"
     return list(names.values())
 
@@ -51,7 +59,7 @@ class _DisplayDevice(ctypes.Structure):
 
 
 def _displays() -> list[tuple[str, str]]:
-    """The description and the hardware id of each output of each of Windows' display adapters."""
+    """Return the description and the hardware id of each output of each of Windows' display adapters."""
     found: list[tuple[str, str]] = []
     if sys.platform == "win32":
         device = _DisplayDevice(size=ctypes.sizeof(_DisplayDevice))
@@ -61,12 +69,13 @@ def _displays() -> list[tuple[str, str]]:
 
 
 def other_gpus(machine: Machine) -> list[str]:
+    """Return the names of the machine's AMD and Intel GPUs."""
     if machine.system == "linux":
-        return _on_bus(machine)
+        return _other_gpus_on_bus(machine)
     return [name for name in dict(_displays()) if other_vendor(name) in _VENDORS.values()]
 
 
 def nvidia_adapter(machine: Machine) -> str | None:
-    """What Windows calls a display adapter of NVIDIA's, which it lists with or without the driver."""
+    """Return Windows' name for a display adapter of NVIDIA's, which it lists with or without the driver."""
     adapters = _displays() if machine.system == "win" else []
     return next((name for name, identifier in adapters if "VEN_10DE" in identifier.upper()), None)

@@ -1,4 +1,4 @@
-"""The build tools and frameworks that are installed on this machine."""
+"""Finding the build tools and frameworks that are installed on this machine."""
 
 from __future__ import annotations
 
@@ -30,6 +30,7 @@ _BANNERS = (
 
 
 def _output(program: str, *arguments: str) -> str:
+    """Return all that a program prints, or nothing if it cannot be run or hangs."""
     try:
         done = capture([program, *arguments], {"LC_ALL": "C"}, timeout=_TIMEOUT)
     except (OutsideError, subprocess.TimeoutExpired):
@@ -37,37 +38,59 @@ def _output(program: str, *arguments: str) -> str:
     return done.out + done.err
 
 
-def _asked(name: str, program: str | None, pattern: str) -> Tool | None:
-    found = re.search(pattern + _VERSION, _output(program, "--version")) if program else None
+def _ask_version(name: str, program: str | None, before: str) -> Tool | None:
+    """Run `program --version`, and read the version that follows the text `before`."""
+    if program is None:
+        return None
+    found = re.search(before + _VERSION, _output(program, "--version"))
     return tool(name, found[1], program) if found else None
 
 
 def parse_banner(text: str, path: str | None = None) -> Tool | None:
-    """What `g++ -v`, `clang++ -v` or `cl` prints."""
-    found = ((family, re.search(pattern, text)) for family, pattern in _BANNERS)
-    return next((tool(family, match[1], path) for family, match in found if match), None)
+    """Return the compiler that printed this in answer to `g++ -v`, `clang++ -v` or `cl`."""
+    for family, pattern in _BANNERS:
+        if found := re.search(pattern, text):
+            return tool(family, found[1], path)
+    return None
+
+
+def _compiler_names(machine: Machine) -> list[str]:
+    """Return the C++ compilers to look for: those that variables name, the usual ones, then the numbered ones."""
+    names = []
+    for variable in ("CUDAHOSTCXX", "CXX"):
+        value = machine.environ.get(variable, "")
+        # A launcher such as ccache may come before the compiler, and flags after it.
+        names += [word for word in (value, *value.split()) if re.search(r"\+\+|\bcl\b", word)]
+    if machine.system == "win":
+        return [*names, "cl"]
+    return [*names, "g++", "clang++", *_numbered_compilers(machine)]
+
+
+def _numbered_compilers(machine: Machine) -> list[str]:
+    """Return the names such as g++-12 on PATH, newest first."""
+    majors = {}
+    for folder in filter(None, machine.environ.get("PATH", "").split(os.pathsep)):
+        for path in glob_or_empty(Path(folder), "*++-[0-9]*"):
+            if found := re.fullmatch(r"(?:g|clang)\+\+-(\d+)(?:\.\d+)?", path.name):
+                majors[path.name] = int(found[1])
+    return sorted(majors, key=lambda name: (-majors[name], name))
 
 
 def _compilers(machine: Machine) -> Iterator[Tool]:
-    """The one that a build would take, then the others, newest first."""
-    chosen = [machine.environ.get(name, "") for name in ("CUDAHOSTCXX", "CXX")]
-    # A launcher such as ccache may come before the compiler, and flags after it.
-    names = [word for text in chosen for word in (text, *text.split()) if re.search(r"\+\+|\bcl\b", word)]
-    names += ["cl"] if machine.system == "win" else ["g++", "clang++"]
-    folders = machine.environ.get("PATH", "").split(os.pathsep) if machine.system != "win" else []
-    found = {path.name for folder in filter(None, folders) for path in glob_or_empty(Path(folder), "*++-[0-9]*")}
-    numbered = [match for name in found if (match := re.fullmatch(r"(?:g|clang)\+\+-(\d+)(?:\.\d+)?", name))]
-    names += [match[0] for match in sorted(numbered, key=lambda match: (-int(match[1]), match[0]))]
+    """Yield the installed compilers: the one that a build would take, then the others, newest first."""
+    arguments = [] if machine.system == "win" else ["-v"]
     seen = set()
-    for path in filter(None, map(machine.which, names)):
-        if (real := os.path.realpath(path)) not in seen or "ccache" in real:
-            seen.add(real)
-            if compiler := parse_banner(_output(path, *(() if machine.system == "win" else ("-v",))), path):
-                yield compiler
+    for path in filter(None, map(machine.which, _compiler_names(machine))):
+        real = os.path.realpath(path)
+        if real in seen and "ccache" not in real:  # every one of ccache's links leads to ccache itself
+            continue
+        seen.add(real)
+        if compiler := parse_banner(_output(path, *arguments), path):
+            yield compiler
 
 
 def _bazel(machine: Machine) -> tuple[Tool | None, bool]:
-    """With whether it is Bazelisk. That one is never run: it would download a Bazel."""
+    """Return Bazel's version, and whether the command is Bazelisk, which is never run: it would download a Bazel."""
     if (path := machine.which("bazel")) is None:
         return None, machine.which("bazelisk") is not None
     real = Path(os.path.realpath(path))
@@ -79,40 +102,55 @@ def _bazel(machine: Machine) -> tuple[Tool | None, bool]:
     with suppress(OSError), real.open("rb") as program:
         if "bazelisk" in real.name or b"bazelbuild/bazelisk" in program.read(32 << 20):
             return None, True
-    return _asked("bazel", path, "bazel "), False
+    return _ask_version("bazel", path, "bazel "), False
 
 
-def _nvcc(machine: Machine) -> Tool | None:
-    homes = [machine.environ[name] for name in ("CUDA_HOME", "CUDA_PATH") if machine.environ.get(name)]
-    chosen = [machine.which(str(Path(home, "bin", "nvcc"))) for home in homes]
-    on_path = machine.which("nvcc")
-    usual = machine.which(str(machine.path("/usr/local/cuda/bin/nvcc")))
-    return _asked("nvcc", next(filter(None, [*chosen, on_path and os.path.realpath(on_path), usual]), None), ", V")
+def _find_nvcc(machine: Machine) -> str | None:
+    """Return the nvcc that CUDA_HOME or CUDA_PATH names, or else the one on PATH or in the usual place."""
+    for variable in ("CUDA_HOME", "CUDA_PATH"):
+        home = machine.environ.get(variable)
+        if home and (path := machine.which(str(Path(home, "bin", "nvcc")))):
+            return path
+    if path := machine.which("nvcc"):
+        return os.path.realpath(path)
+    return machine.which(str(machine.path("/usr/local/cuda/bin/nvcc")))
+
+
+def _find_cudnn_home(machine: Machine, nvcc: Tool | None) -> str | None:
+    """Return the first of the usual folders that has cuDNN's header."""
+    toolkit = str(Path(nvcc.path).parent.parent) if nvcc and nvcc.path else None
+    homes = (machine.environ.get("CUDNN_PATH"), toolkit, machine.environ.get("CONDA_PREFIX"), str(machine.path("/usr")))
+    return next((home for home in homes if home and os.path.exists(Path(home, "include", "cudnn.h"))), None)
 
 
 def probe_tools(machine: Machine) -> Tools:
+    """Return the compilers and other build tools that are installed."""
     bazel, bazelisk = _bazel(machine)
-    nvcc = _nvcc(machine)
-    homes = [machine.environ.get("CUDNN_PATH"), nvcc and nvcc.path and str(Path(nvcc.path).parent.parent)]
-    homes += [machine.environ.get("CONDA_PREFIX"), str(machine.path("/usr"))]
+    nvcc = _ask_version("nvcc", _find_nvcc(machine), ", V")
     return Tools(
         compilers=tuple(_compilers(machine)),
         bazel=bazel,
-        cmake=_asked("cmake", machine.which("cmake"), "cmake version "),
+        cmake=_ask_version("cmake", machine.which("cmake"), "cmake version "),
         nvcc=nvcc,
-        python=_asked("python", machine.which("python"), "Python "),
+        python=_ask_version("python", machine.which("python"), "Python "),
         bazelisk=bazelisk,
-        cudnn_home=next((home for home in homes if home and os.path.exists(Path(home, "include", "cudnn.h"))), None),
+        cudnn_home=_find_cudnn_home(machine, nvcc),
         probed=True,
     )
 
 
 def active_release(machine: Machine, package: str) -> tuple[str, list[str]] | None:
-    """The version of a package in the active environment. If conda installed it, also the names of conda's records."""
+    """Return the version of a package in the active environment, and the names of conda's records there.
+
+    The list of names is empty unless conda installed the package.
+    """
     prefix = machine.environ.get("VIRTUAL_ENV") or machine.environ.get("CONDA_PREFIX")
-    folders = [str(folder) for folder in site_packages(Path(prefix))] if prefix else []
-    found = next(iter(distributions(name=package, path=folders)), None)
-    if not (prefix and found and found.version):
+    if not prefix:
         return None
-    records = Path(prefix).glob("conda-meta/*.json") if "conda" in (found.read_text("INSTALLER") or "") else ()
-    return found.version, [record.stem for record in records]
+    folders = [str(folder) for folder in site_packages(Path(prefix))]
+    found = next(iter(distributions(name=package, path=folders)), None)
+    if found is None or not found.version:
+        return None
+    if "conda" not in (found.read_text("INSTALLER") or ""):
+        return found.version, []
+    return found.version, [record.stem for record in Path(prefix).glob("conda-meta/*.json")]

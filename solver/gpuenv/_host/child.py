@@ -1,4 +1,8 @@
-"""Running a program that may crash, hang, or sleep in the kernel where no signal reaches it."""
+"""Running a probe that may crash, hang, or sleep in the kernel where no signal reaches it.
+
+`_base.process.capture` does not serve here. It loses what a child printed before a time-out, waits seconds for a stuck
+child to end, and leaves a wrapper script's children running.
+"""
 
 from __future__ import annotations
 
@@ -16,12 +20,14 @@ _GRACE = 0.25  # seconds for a killed child to go, or for a finished child's out
 
 
 class ChildResult(NamedTuple):
+    """What a child printed, and how it ended."""
+
     output: str  # standard output and error, as far as they got
     status: int | None  # None if it did not end in time
 
 
 def run(command: Sequence[str], environ: Mapping[str, str], timeout: float) -> ChildResult:
-    """Unlike `subprocess.run`, return even if the child outlives its kill. Raises OSError if it cannot start."""
+    """Run a command, and return in time even if the child outlives its kill. Raises OSError if it cannot start."""
     # An abandoned child must hold none of our streams, or whoever reads them would wait in our place.
     process = subprocess.Popen(
         command,
@@ -53,12 +59,14 @@ def run(command: Sequence[str], environ: Mapping[str, str], timeout: float) -> C
 
 
 def _drain(pipe: IO[bytes], chunks: list[bytes]) -> None:
+    """Collect a pipe's bytes until it closes."""
     with pipe:
         while chunk := pipe.read(65536):
             chunks.append(chunk)
 
 
 def _kill(process: subprocess.Popen[bytes]) -> None:
+    """Kill a child, and on POSIX the processes that it started."""
     with suppress(OSError):
         if sys.platform == "win32":
             process.kill()

@@ -20,6 +20,8 @@ from gpuenv._host.parse_values import is_windows_branch
 
 @dataclass(frozen=True)
 class _Flags:
+    """The flags that describe a machine, parsed."""
+
     gpus: tuple[Gpu, ...]
     driver: str | None
     platforms: tuple[str, ...]
@@ -31,14 +33,14 @@ class _Flags:
 
 
 def probe(database: Database, machine: Machine | None = None) -> Host:
-    """This machine. The probes are imported only now: a described host needs none."""
-    from gpuenv._host import detect
+    """Return this machine as a host."""
+    from gpuenv._host import detect  # here for start-up time: a described host needs no probe
 
     return detect.probe(database, machine)
 
 
 def resolve_host(database: Database, *, platform: str | None = None, **options: Any) -> Host:
-    """As `resolve_hosts`, for a caller that deals with one platform."""
+    """Return the one host that the options of `resolve_hosts` describe, for a caller that deals with one platform."""
     return combine(resolve_hosts(database, platforms=() if platform is None else (platform,), **options))
 
 
@@ -55,73 +57,115 @@ def resolve_hosts(
     system_cudnn: str | None = None,
     jetpack: str | None = None,
 ) -> list[Host]:
-    """The hosts that the command line's options describe, combined into one for each platform.
+    """Return the hosts that the command line's options describe, combined into one for each platform.
 
     The flags apply on top of `files`, or without any on top of `stored`. With neither, and no GPU, driver or platform,
     the host is this machine.
     """
     flags = _Flags(
         gpus=tuple(gpu for text in gpus for gpu in parse_gpus(database, text)),
-        driver=_flag("--driver", driver, values.parse_driver),
-        platforms=tuple(
-            dict.fromkeys(filter(None, (_flag("--platform", p, values.parse_platform) for p in platforms)))
-        ),
-        glibc=_flag("--glibc", glibc, values.parse_glibc),
-        system_cuda=_flag("--system-cuda", system_cuda, values.parse_cuda),
-        system_cudnn=_flag("--system-cudnn", system_cudnn, values.parse_cudnn),
-        l4t=_flag("--jetpack", jetpack, lambda text: _jetson_linux(database, text)),
+        driver=_parse_flag("--driver", driver, values.parse_driver),
+        platforms=_parse_platforms(platforms),
+        glibc=_parse_flag("--glibc", glibc, values.parse_glibc),
+        system_cuda=_parse_flag("--system-cuda", system_cuda, values.parse_cuda),
+        system_cudnn=_parse_flag("--system-cudnn", system_cudnn, values.parse_cudnn),
+        l4t=_parse_flag("--jetpack", jetpack, lambda text: _jetson_linux(database, text)),
         wsl=any("wsl" in platform.lower() for platform in platforms),
     )
-    described = stored if stored and not files else by_platform(_read_files(database, files))
-    given = [kind for host in described for kind in host.kinds]
-    if not given and flags.platforms:
-        given = [Host(platform) for platform in flags.platforms]
-    elif not given and (flags.gpus or flags.driver):
-        # Someone who names an NVIDIA GPU on a Mac means another machine.
-        local = "linux-64" if local_platform().startswith("osx") else local_platform()
-        given = [Host(implied_platform(database, flags.gpus) or local, assumed=("platform",))]
-    hosts = list(_on_platforms(given, flags.platforms)) or [probe(database)]
-    if flags.glibc and all(host.system != "linux" for host in hosts):
-        raise InputError(f"--glibc applies to Linux, and the host is {hosts[0].platform}.", "Add --platform linux-64.")
-    # What is said about NVIDIA's hardware passes a Mac by, as long as there is another machine to say it about.
-    only_macs = all(host.system == "osx" for host in hosts)
-    hosts = [replace(h, gpus=tuple(with_capability(database, gpu, h.driver) for gpu in h.gpus)) for h in hosts]
-    # Where some machines' cards are not identified, --gpu is the answer to that, and the others keep theirs.
-    has_gaps = any(map(_has_unidentified, hosts))
-    for index, host in enumerate(hosts):
-        if only_macs or host.system != "osx":
-            own = replace(flags, gpus=()) if has_gaps and not _has_unidentified(host) else flags
-            hosts[index] = _override(database, host, own)
-    hosts = [_fill(database, host) for host in hosts] if given or flags.l4t else hosts
-    if flags.l4t and not any(host.l4t for host in hosts):
-        raise InputError("--jetpack applies to a Jetson, and the host is none.", "Name it, as in --gpu 'Jetson Orin'.")
+    described = _described_hosts(database, files, stored) or _hosts_from_flags(database, flags)
+    hosts = list(_on_platforms(described, flags.platforms)) or [probe(database)]
+    hosts = _apply_flags(database, hosts, flags)
+    if described or flags.l4t:
+        hosts = [_with_assumptions(database, host) for host in hosts]
+    _check_flags_fit(hosts, flags)
     return by_platform(hosts)
 
 
+def _described_hosts(database: Database, files: Sequence[str], stored: Sequence[Host]) -> list[Host]:
+    """Return each kind of machine in the files, or else among the stored hosts, or else in the site's file."""
+    combined = stored if stored and not files else by_platform(_read_files(database, files))
+    return [kind for host in combined for kind in host.kinds]
+
+
+def _hosts_from_flags(database: Database, flags: _Flags) -> list[Host]:
+    """Return bare hosts for the flags to fill in, or none if the flags do not describe another machine."""
+    if flags.platforms:
+        return [Host(platform) for platform in flags.platforms]
+    if not (flags.gpus or flags.driver):
+        return []
+    # Someone who names an NVIDIA GPU on a Mac means another machine.
+    local = "linux-64" if local_platform().startswith("osx") else local_platform()
+    return [Host(implied_platform(database, flags.gpus) or local, assumed=("platform",))]
+
+
+def _apply_flags(database: Database, hosts: Sequence[Host], flags: _Flags) -> list[Host]:
+    """Apply the flags to each host that they can be about."""
+    hosts = [_with_capabilities(database, host) for host in hosts]
+    only_macs = all(host.system == "osx" for host in hosts)
+    some_unidentified = any(map(_has_unidentified, hosts))
+    changed = []
+    for host in hosts:
+        if host.system == "osx" and not only_macs:
+            # What is said about NVIDIA's hardware passes a Mac by, if there is another machine to say it about.
+            changed.append(host)
+        elif some_unidentified and not _has_unidentified(host):
+            # Where some machines' cards are not identified, --gpu is the answer to that, and the others keep theirs.
+            changed.append(_override(database, host, replace(flags, gpus=())))
+        else:
+            changed.append(_override(database, host, flags))
+    return changed
+
+
+def _check_flags_fit(hosts: Sequence[Host], flags: _Flags) -> None:
+    """Refuse a flag that applies to none of the hosts."""
+    if flags.glibc and all(host.system != "linux" for host in hosts):
+        raise InputError(f"--glibc applies to Linux, and the host is {hosts[0].platform}.", "Add --platform linux-64.")
+    if flags.l4t and not any(host.l4t for host in hosts):
+        raise InputError("--jetpack applies to a Jetson, and the host is none.", "Name it, as in --gpu 'Jetson Orin'.")
+
+
+def _with_capabilities(database: Database, host: Host) -> Host:
+    return replace(host, gpus=tuple(with_capability(database, gpu, host.driver) for gpu in host.gpus))
+
+
 def _has_unidentified(host: Host) -> bool:
+    """Tell whether a host has a GPU whose capability is not known."""
     return any(gpu.capability is None for gpu in host.gpus)
 
 
 def _jetson_linux(database: Database, text: str) -> str:
-    wanted, known = parse_version(values.parse_jetpack(text)), database.cuda.jetpacks
+    """Return the release of Jetson Linux in a JetPack, or in the last known one before it of the same major."""
+    wanted = parse_version(values.parse_jetpack(text))
+    known = database.cuda.jetpacks
     found = [row for row in known if parse_version(row.version) <= wanted and major(row.version) == wanted.major]
     if not found:
-        raise ValueError(f"{text!r} is not among the releases that gpuenv knows: {', '.join(r.version for r in known)}")
+        versions = ", ".join(row.version for row in known)
+        raise ValueError(f"{text!r} is not among the releases that gpuenv knows: {versions}")
     return found[-1].l4t
 
 
-def _flag(name: str, text: str | None, parse: Callable[[str], str]) -> str | None:
+def _parse_flag(name: str, text: str | None, parse: Callable[[str], str]) -> str | None:
+    """Parse a flag's value, if it was given. An error names the flag."""
+    if text is None:
+        return None
     try:
-        return None if text is None else parse(text)
+        return parse(text)
     except ValueError as error:
         raise InputError(f"{name}: {error}.") from None
 
 
+def _parse_platforms(texts: Sequence[str]) -> tuple[str, ...]:
+    """Parse the values of --platform, and keep each platform once."""
+    parsed = [_parse_flag("--platform", text, values.parse_platform) for text in texts]
+    return tuple(dict.fromkeys(platform for platform in parsed if platform))
+
+
 def _read_files(database: Database, files: Sequence[str]) -> list[Host]:
+    """Read the host files, or without any, the site's file in GPUENV_HOST."""
     site = os.environ.get("GPUENV_HOST")
     if not (files or site):
         return []
-    from gpuenv._host.read_hosts import read_hosts
+    from gpuenv._host.read_hosts import read_hosts  # here for start-up time
 
     if files or not site:
         return _named({path: read_hosts(path, local_platform(), database) for path in dict.fromkeys(files)})
@@ -132,17 +176,21 @@ def _read_files(database: Database, files: Sequence[str]) -> list[Host]:
 
 
 def _named(files: dict[str, list[Host]]) -> list[Host]:
-    """Among several machines, one that does not say its name goes by its file's. A lone one needs none."""
+    """Name each machine that has no name after its file. A lone machine needs none."""
     hosts = [host for found in files.values() for host in found]
     if len(hosts) == 1:
         return hosts
     uses = Counter(map(os.path.basename, files))
     named = []
     for path, found in files.items():
-        name = "standard input" if path == "-" else path if uses[os.path.basename(path)] > 1 else os.path.basename(path)
+        label = os.path.basename(path)
+        if path == "-":
+            label = "standard input"
+        elif uses[label] > 1:
+            label = path
         for number, host in enumerate(found, 1):
-            own = f"{name} #{number}" if found[1:2] else name
-            named.append(host if host.names or host.members else replace(host, names=(own,)))
+            name = f"{label} #{number}" if len(found) > 1 else label
+            named.append(host if host.names or host.members else replace(host, names=(name,)))
     return named
 
 
@@ -151,26 +199,32 @@ def _without(names: tuple[str, ...], *given: str) -> tuple[str, ...]:
 
 
 def _on_platforms(hosts: Sequence[Host], platforms: Sequence[str]) -> Iterator[Host]:
-    """Each platform gets the hosts that have it, or else copies of the others. No NVIDIA machine becomes a Mac."""
-    own = {host.platform for host in hosts}
+    """Yield the hosts, moved so that each platform has some: those that are on it, or else copies of the others."""
+    present = {host.platform for host in hosts}
 
     def may_move(host: Host, platform: str) -> bool:
-        return (host.system == "osx") == platform.startswith("osx") or (len(own) == 1 and not host.gpus)
+        """No NVIDIA machine becomes a Mac, nor a Mac another machine while there is a better one to copy."""
+        return (host.system == "osx") == platform.startswith("osx") or (len(present) == 1 and not host.gpus)
 
-    unlisted = [host for host in hosts if host.platform not in platforms]
+    served = set(present)
     for host in hosts:
         if host.platform in platforms:
             yield _moved(host, host.platform)
-        else:
-            possible = [platform for platform in platforms if may_move(host, platform)]
-            places = [platform for platform in possible if platform not in own] or possible
-            yield from [_moved(host, platform) for platform in places] or [host]
+            continue
+        possible = [platform for platform in platforms if may_move(host, platform)]
+        served.update(possible)
+        if not possible:
+            yield host
+        for platform in [platform for platform in possible if platform not in present] or possible:
+            yield _moved(host, platform)
     for platform in platforms:
-        if platform not in own and not any(may_move(host, platform) for host in unlisted):
-            yield from [_moved(host, platform) for host in hosts if may_move(host, platform)] or [Host(platform)]
+        if platform not in served:
+            copies = [_moved(host, platform) for host in hosts if may_move(host, platform)]
+            yield from copies or [Host(platform)]
 
 
 def _moved(host: Host, platform: str) -> Host:
+    """Return a host as it would be on a platform, without the values that belong to its old one."""
     if platform != host.platform:
         # A version that only Windows' drivers have keeps its meaning: Linux on that machine is WSL2.
         wsl = host.driver_system == "win" and platform == "linux-64" and is_windows_branch(host.driver)
@@ -183,22 +237,11 @@ def _moved(host: Host, platform: str) -> Host:
 
 
 def _override(database: Database, host: Host, flags: _Flags) -> Host:
-    """Apply flags, and drop whatever was said about the values that they replace."""
+    """Apply flags to one host, and drop whatever was said about the values that they replace."""
     if flags.gpus:
-        host = replace(host, gpus=flags.gpus)
-        if "platform" in host.assumed and host.system == "linux":
-            host = replace(host, platform=implied_platform(database, flags.gpus) or host.platform)
-        if "driver" in host.assumed:  # it was chosen to suit the other cards
-            host = replace(host, driver=None, cuda=None, assumed=_without(host.assumed, "driver"))
+        host = _with_gpus(database, host, flags.gpus)
     if flags.driver:
-        findings = tuple(f for f in host.findings if not f.code.startswith(("driver-", "library-")))
-        # A card's memory counts as proof that the driver drives it, and it was another driver that gave that proof.
-        gpus = tuple(
-            gpu if database.cuda.drives(flags.driver, gpu.capability) else replace(gpu, memory_mib=None)
-            for gpu in host.gpus
-        )
-        assumed = _without(host.assumed, "driver")
-        host = replace(host, driver=flags.driver, cuda=None, gpus=gpus, findings=findings, assumed=assumed)
+        host = _with_driver(database, host, flags.driver)
     if flags.l4t and any(database.cuda.is_jetson(gpu.capability) for gpu in host.gpus):
         host = replace(host, l4t=flags.l4t, cuda=None)
     if flags.wsl and host.platform == "linux-64":
@@ -206,13 +249,40 @@ def _override(database: Database, host: Host, flags: _Flags) -> Host:
     if flags.glibc and host.system == "linux":
         host = replace(host, glibc=flags.glibc, assumed=_without(host.assumed, "glibc"))
     if flags.gpus or (host.gpus and host.stands_in):
-        findings = tuple(finding for finding in host.findings if finding.code not in (NO_GPU, HIDDEN, OTHER_GPU, MIG))
-        host = replace(host, stands_in=None, findings=findings)
-    cuda, cudnn = flags.system_cuda or host.system_cuda, flags.system_cudnn or host.system_cudnn
-    return replace(host, system_cuda=cuda, system_cudnn=cudnn)
+        host = _without_notes_on_gpus(host)
+    return replace(
+        host, system_cuda=flags.system_cuda or host.system_cuda, system_cudnn=flags.system_cudnn or host.system_cudnn
+    )
 
 
-def _fill(database: Database, host: Host) -> Host:
+def _with_gpus(database: Database, host: Host, gpus: tuple[Gpu, ...]) -> Host:
+    """Replace a host's GPUs, and what was assumed because of the old ones."""
+    host = replace(host, gpus=gpus)
+    if "platform" in host.assumed and host.system == "linux":
+        host = replace(host, platform=implied_platform(database, gpus) or host.platform)
+    if "driver" in host.assumed:  # it was chosen to suit the other cards
+        host = replace(host, driver=None, cuda=None, assumed=_without(host.assumed, "driver"))
+    return host
+
+
+def _with_driver(database: Database, host: Host, driver: str) -> Host:
+    """Replace a host's driver, and drop what was found out about the old one."""
+    findings = tuple(finding for finding in host.findings if not finding.code.startswith(("driver-", "library-")))
+    # A card's memory counts as proof that the driver drives it, and it was another driver that gave that proof.
+    gpus = tuple(
+        gpu if database.cuda.drives(driver, gpu.capability) else replace(gpu, memory_mib=None) for gpu in host.gpus
+    )
+    assumed = _without(host.assumed, "driver")
+    return replace(host, driver=driver, cuda=None, gpus=gpus, findings=findings, assumed=assumed)
+
+
+def _without_notes_on_gpus(host: Host) -> Host:
+    """Drop what a probe said about GPUs that were absent, hidden or partitioned."""
+    findings = tuple(finding for finding in host.findings if finding.code not in (NO_GPU, HIDDEN, OTHER_GPU, MIG))
+    return replace(host, stands_in=None, findings=findings)
+
+
+def _with_assumptions(database: Database, host: Host) -> Host:
     """Derive what follows from a description, and assume the rest."""
     if host.system == "linux" and host.glibc is None:
         host = replace(host, glibc=database.defaults.glibc, assumed=(*host.assumed, "glibc"))

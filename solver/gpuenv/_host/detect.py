@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from gpuenv._catalog.database import Database
@@ -25,7 +25,7 @@ from gpuenv._host.nvidia.kernel_module import Kernel, read_kernel
 
 
 def probe(database: Database, machine: Machine | None = None) -> Host:
-    """This machine. What is wrong with its driver is in the findings, never raised."""
+    """Return this machine as a host. What is wrong with its driver is in the findings, never raised."""
     machine = machine or Machine.local()
     host = Host(
         platform=machine.platform,
@@ -37,9 +37,27 @@ def probe(database: Database, machine: Machine | None = None) -> Host:
         wsl=system.in_wsl(machine),
         l4t=system.jetson_linux(machine),
     )
+    survey = _survey(database, machine, host)
+    findings, stands_in = diagnose(survey)
+    gpus = _merge_gpus(survey.readings)
+    has_nvidia_gpu = bool(gpus) or any(finding.code == BROKEN for finding in findings)
+    notes = _notes(machine, survey, gpu_count=len(gpus), expects_nvidia=has_nvidia_gpu or stands_in is not None)
+    host = replace(host, findings=(*findings, *notes), stands_in=stands_in)
+    if not has_nvidia_gpu:
+        return host
+
+    driver = next((reading.driver for reading in survey.readings if reading.driver), survey.kernel.module)
+    if not gpus:
+        gpus = _gpus_from_kernel(machine, survey.kernel, hung=survey.first("hung") is not None)
+    host = replace(host, driver=driver, gpus=tuple(with_capability(database, gpu, driver) for gpu in gpus))
+    return replace(host, cuda=_reported_cuda(survey) or database.cuda.of(host))
+
+
+def _survey(database: Database, machine: Machine, host: Host) -> DriverSurvey:
+    """Ask the kernel and the driver, and note what kind of place the machine is."""
     kernel = read_kernel(machine)
-    readings, libcuda = ([], None) if machine.system == "osx" else _ask_driver(database, machine, host)
-    survey = DriverSurvey(
+    readings, libcuda = _ask_driver(database, machine, host)
+    return DriverSurvey(
         readings=readings,
         libcuda=libcuda,
         kernel=kernel,
@@ -50,56 +68,74 @@ def probe(database: Database, machine: Machine | None = None) -> Host:
         jetson=host.l4t is not None,
         adapter=nvidia_adapter(machine),
     )
-    findings, stands_in = diagnose(survey)
-    gpus = _merge_gpus(readings)
-    broken = any(finding.code == BROKEN for finding in findings)
+
+
+def _notes(machine: Machine, survey: DriverSurvey, *, gpu_count: int, expects_nvidia: bool) -> Iterator[Finding]:
+    """Yield what is worth saying about the machine, apart from the driver's health."""
     if machine.system == "linux" and machine.glibc is None:
         message = "This Linux does not use glibc, which conda's packages and the frameworks' wheels need."
-        findings += (Finding("platform-unsupported", "warning", message, "Use a distribution or image with glibc."),)
-    slices = [count for reading in readings for count in reading.slices]
-    notes = (
-        other_gpu_note(other_gpus(machine), alone=not gpus and not broken and not stands_in),
-        mig_note(empty=0 in slices) if slices else None,
-        None if slices else visibility_note(machine.environ.get("CUDA_VISIBLE_DEVICES"), len(gpus)),
-    )
-    host = replace(host, findings=(*findings, *filter(None, notes)), stands_in=stands_in)
-    if not gpus and not broken:
-        return host
-    driver = next((reading.driver for reading in readings if reading.driver), kernel.module)
-    # The libcuda that starts is what frameworks get. It is a later one where a forward-compatibility package is loaded.
-    cuda = next((reading.cuda for reading in readings if reading.cuda), None)
+        yield Finding("platform-unsupported", "warning", message, "Use a distribution or image with glibc.")
+    if note := other_gpu_note(other_gpus(machine), alone=not expects_nvidia):
+        yield note
+    slices = [count for reading in survey.readings for count in reading.slices]
+    if slices:
+        yield mig_note(empty=0 in slices)
+    elif note := visibility_note(machine.environ.get("CUDA_VISIBLE_DEVICES"), gpu_count):
+        yield note
+
+
+def _reported_cuda(survey: DriverSurvey) -> str | None:
+    """Return the CUDA version that frameworks get, if any probe could tell."""
+    cuda = next((reading.cuda for reading in survey.readings if reading.cuda), None)
+    libcuda = survey.libcuda
     if libcuda and not libcuda.fault and libcuda.cuda:
-        cuda = max(cuda or libcuda.cuda, libcuda.cuda, key=parse_version)
-    gpus = gpus or _gpus_from_kernel(machine, kernel, hung=survey.first("hung") is not None)
-    host = replace(host, driver=driver, gpus=tuple(with_capability(database, gpu, driver) for gpu in gpus))
-    return replace(host, cuda=cuda or database.cuda.of(host))
+        # The libcuda that starts is a later one where a forward-compatibility package is loaded.
+        return max(cuda or libcuda.cuda, libcuda.cuda, key=parse_version)
+    return cuda
 
 
 def _ask_driver(database: Database, machine: Machine, host: Host) -> tuple[list[DriverReading], DriverReading | None]:
-    """Every reading, and the CUDA driver API's among them. After a hang, the next probe would only hang too."""
+    """Return every probe's reading, and separately the CUDA driver API's if that was asked.
+
+    After a hang nothing more is asked, since the next probe would only hang too.
+    """
+    if machine.system == "osx":
+        return [], None
     if host.l4t:  # a Jetson has no NVML before JetPack 6, and little of it after
         libcuda = ask_cuda(machine)
         return [libcuda], libcuda
     nvml = ask_nvml(machine)
-    # A libcuda later than the driver is from a forward-compatibility package, which starts only on some machines.
-    native = database.cuda.of(replace(host, driver=nvml.driver))
-    is_own = bool(nvml.cuda) and nvml.cuda == nvml.libcuda and (host.system != "linux" or native in (None, nvml.cuda))
-    if nvml.fault == "hung" or (nvml.fault is None and _complete([nvml]) and is_own):
+    if nvml.fault == "hung":
+        return [nvml], None
+    if nvml.fault is None and _is_complete([nvml]) and _has_own_libcuda(database, host, nvml):
         return [nvml], None
     libcuda = ask_cuda(machine)
     readings = [nvml, libcuda]
-    if libcuda.fault != "hung" and not _complete(readings):
+    if libcuda.fault != "hung" and not _is_complete(readings):
         readings.append(ask_smi(machine))
     return readings, libcuda
 
 
-def _complete(readings: Sequence[DriverReading]) -> bool:
+def _has_own_libcuda(database: Database, host: Host, nvml: DriverReading) -> bool:
+    """Tell whether the libcuda that NVML's probe found is the driver's own, so that it need not be started."""
+    if not nvml.cuda or nvml.cuda != nvml.libcuda:
+        return False
+    # A libcuda later than the driver is from a forward-compatibility package, which starts only on some machines.
+    return host.system != "linux" or database.cuda.of(replace(host, driver=nvml.driver)) in (None, nvml.cuda)
+
+
+def _is_complete(readings: Sequence[DriverReading]) -> bool:
+    """Tell whether the readings give the driver's version and every GPU's name and capability."""
     gpus = _merge_gpus(readings)
-    return bool(gpus) and all(gpu.name and gpu.capability for gpu in gpus) and any(r.driver for r in readings)
+    has_driver = any(reading.driver for reading in readings)
+    return has_driver and bool(gpus) and all(gpu.name and gpu.capability for gpu in gpus)
 
 
 def _merge_gpus(readings: Sequence[DriverReading]) -> tuple[Gpu, ...]:
-    """The first whole list, its gaps filled from the others. They share an order, but MIG can change their length."""
+    """Return the first sound probe's GPUs, with gaps filled from the other probes.
+
+    The lists share an order, but MIG can change their length.
+    """
     lists = [reading.gpus for reading in sorted(readings, key=lambda r: r.fault is not None) if reading.gpus]
     gpus = lists[0] if lists else ()
     for other in lists[1:]:
@@ -112,5 +148,7 @@ def _merge_gpus(readings: Sequence[DriverReading]) -> tuple[Gpu, ...]:
 
 
 def _gpus_from_kernel(machine: Machine, kernel: Kernel, *, hung: bool) -> tuple[Gpu, ...]:
-    named = ask_kernel_module(machine, list(kernel.information)).gpus if kernel.information and not hung else ()
-    return named or (Gpu(None, None),) * len(kernel.information or kernel.cards)
+    """Return the GPUs of a broken driver: by name if the kernel module tells it, or else only counted."""
+    if kernel.information and not hung and (named := ask_kernel_module(machine, list(kernel.information)).gpus):
+        return named
+    return (Gpu(None, None),) * len(kernel.information or kernel.cards)

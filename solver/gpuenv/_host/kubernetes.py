@@ -1,10 +1,9 @@
-"""Hosts from `kubectl get nodes -o json`, by the labels of NVIDIA's GPU feature discovery. No I/O."""
+"""Reading hosts from `kubectl get nodes -o json`, by the labels of NVIDIA's GPU feature discovery."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -23,48 +22,68 @@ _PRESENCE_LABELS = ("nvidia.com/gpu.present", "feature.node.kubernetes.io/pci-10
 
 
 def is_kubernetes(data: object) -> bool:
+    """Tell whether parsed JSON is a node or a list of Kubernetes' objects."""
     return isinstance(data, dict) and (data.get("kind") == "Node" or ("items" in data and "gpus" not in data))
 
 
 def _table(data: Any, *keys: str) -> Mapping[str, Any]:
+    """Return the object under some nested keys, or an empty one."""
     for key in keys:
         data = data.get(key) if isinstance(data, dict) else None
     return data if isinstance(data, dict) else {}
 
 
 def _version(labels: Mapping[str, str], name: str) -> str:
-    """From the labels of today, or from the deprecated ones, which have no `full`."""
-    old = (labels.get(f"cuda.{name}.{part}") for part in ("major", "minor", "rev"))
-    return labels.get(f"cuda.{name}-version.full") or ".".join(filter(None, old))
+    """Return the `driver` or `runtime` version from today's label, or from the deprecated ones that hold its parts."""
+    parts = [labels.get(f"cuda.{name}.{part}") for part in ("major", "minor", "rev")]
+    return labels.get(f"cuda.{name}-version.full") or ".".join(part for part in parts if part)
 
 
 def _number(text: object) -> int:
+    """Return a label's whole number, or 0 if it holds anything else."""
     return int(str(text)) if re.fullmatch(r"[0-9]{1,9}", str(text)) else 0
 
 
-def _gpus(node: Mapping[str, Any], nvidia: Mapping[str, str]) -> tuple[Gpu, ...]:
-    labels = _table(node, "metadata", "labels")
+def _product(labels: Mapping[str, Any], nvidia: Mapping[str, str]) -> str:
+    """Return the label that names a node's card, or "" if there is none."""
     # With the "mixed" strategy, a node whose cards are all partitioned has a product for each kind of slice only.
     slices = [product for key, product in nvidia.items() if key.startswith("mig-") and key.endswith(".product")]
     clouds = [str(labels[key]) for key in _CLOUD_LABELS if str(labels.get(key)).startswith("nvidia")]
-    product = printable(next(filter(None, [nvidia.get("gpu.product"), *slices, *clouds]), "")[:200])
-    capability = None
-    with suppress(ValueError):
-        capability = Capability.parse(f"{nvidia.get('gpu.compute.major')}.{nvidia.get('gpu.compute.minor')}")
+    for product in (nvidia.get("gpu.product"), *slices, *clouds):
+        if product:
+            return printable(product[:200])
+    return ""
+
+
+def _capability(nvidia: Mapping[str, str]) -> Capability | None:
+    try:
+        return Capability.parse(f"{nvidia.get('gpu.compute.major')}.{nvidia.get('gpu.compute.minor')}")
+    except ValueError:
+        return None
+
+
+def _gpus(node: Mapping[str, Any], nvidia: Mapping[str, str]) -> tuple[Gpu, ...]:
+    """Return a node's NVIDIA GPUs. `nvidia` holds its labels under nvidia.com/, without that prefix."""
+    labels = _table(node, "metadata", "labels")
+    product = _product(labels, nvidia)
+    capability = _capability(nvidia)
     capacity = _table(node, "status", "capacity")
     offered = sum(_number(count) for name, count in capacity.items() if name.startswith("nvidia.com/"))
-    if not (product or capability or offered or any(labels.get(key) == "true" for key in _PRESENCE_LABELS)):
+    is_present = any(labels.get(key) == "true" for key in _PRESENCE_LABELS)
+    if not (product or capability or offered or is_present):
         return ()
-    gpu = Gpu(
-        _SUFFIXES.sub("", product).replace("-", " ") or None, capability, _number(nvidia.get("gpu.memory")) or None
-    )
-    # The count is then one of slices, and a process can use only one of those.
-    count = 1 if "-MIG-" in product else _number(nvidia.get("gpu.count")) or offered
+    name = _SUFFIXES.sub("", product).replace("-", " ")
+    gpu = Gpu(name or None, capability, _number(nvidia.get("gpu.memory")) or None)
+    if "-MIG-" in product:  # the count is then one of slices, and a process can use only one of those
+        return (gpu,)
+    count = _number(nvidia.get("gpu.count")) or offered
     return (gpu,) * min(max(count, 1), _MOST_GPUS)
 
 
 def _node(node: Mapping[str, Any], name: str, where: str) -> Host:
-    labels, info = _table(node, "metadata", "labels"), _table(node, "status", "nodeInfo")
+    """Return one node as a host."""
+    labels = _table(node, "metadata", "labels")
+    info = _table(node, "status", "nodeInfo")
     nvidia = {key.removeprefix("nvidia.com/"): str(v) for key, v in labels.items() if key.startswith("nvidia.com/")}
     processor = str(info.get("architecture") or labels.get("kubernetes.io/arch") or "")
     system = "win" if (info.get("operatingSystem") or labels.get("kubernetes.io/os")) == "windows" else "linux"
@@ -82,15 +101,22 @@ def _node(node: Mapping[str, Any], name: str, where: str) -> Host:
         raise InputError(f"{where}: a label of node {name} is invalid: {error}.") from None
 
 
+def _check_is_node(item: object, what: str) -> None:
+    """Refuse an item of a list of pods or of anything else."""
+    if isinstance(item, dict) and item.get("kind", "Node") == "Node" and "metadata" in item:
+        return
+    kind = f"a {item['kind']}" if isinstance(item, dict) and "kind" in item else "something else"
+    raise InputError(f"{what} is {kind}, not a node.", "Run `kubectl get nodes -o json`.")
+
+
 def read_nodes(data: Mapping[str, Any], where: str) -> list[Host]:
-    """The nodes that have an NVIDIA GPU. Their glibc is left open, since a container brings its own."""
+    """Return the nodes that have an NVIDIA GPU. Their glibc is left open, since a container brings its own."""
     items: Sequence[Any] = data["items"] if isinstance(data.get("items"), list) else [data]
     hosts = []
     for index, node in enumerate(items):
-        if not isinstance(node, dict) or node.get("kind", "Node") != "Node" or "metadata" not in node:
-            kind = f"a {node['kind']}" if isinstance(node, dict) and "kind" in node else "something else"
-            raise InputError(f"{where}: item {index} is {kind}, not a node.", "Run `kubectl get nodes -o json`.")
-        hosts.append(_node(node, str(_table(node, "metadata").get("name") or f"item {index}"), where))
+        _check_is_node(node, f"{where}: item {index}")
+        name = str(_table(node, "metadata").get("name") or f"item {index}")
+        hosts.append(_node(node, name, where))
     kept = [host for host in hosts if host.gpus]
     if not kept:
         raise InputError(

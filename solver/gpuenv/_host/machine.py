@@ -19,13 +19,15 @@ _SYSTEMS = {"darwin": "osx", "windows": "win"}
 
 
 def local_platform() -> str:
-    """This machine's platform, by conda's name for it."""
-    system, processor = platform.system().lower(), platform.machine().lower()
+    """Return this machine's platform, by conda's name for it."""
+    system = platform.system().lower()
+    processor = platform.machine().lower()
     processor = {"x86_64": "64", "amd64": "64", "i686": "32", "x86": "32"}.get(processor, processor)
     return f"{_SYSTEMS.get(system, system)}-{processor}"
 
 
 def _local_glibc() -> str | None:
+    """Return this machine's glibc as major.minor, or None if it has none."""
     try:
         name, _, version = (os.confstr("CS_GNU_LIBC_VERSION") or "").partition(" ")
     except (AttributeError, OSError, ValueError):
@@ -33,7 +35,8 @@ def _local_glibc() -> str | None:
     return ".".join(version.split(".")[:2]) if name == "glibc" else None
 
 
-def _timeout(text: str | None) -> float:
+def _parse_timeout(text: str | None) -> float:
+    """Return the seconds in GPUENV_PROBE_TIMEOUT, or the default."""
     try:
         seconds = float(text or _TIMEOUT)
     except ValueError:
@@ -45,6 +48,8 @@ def _timeout(text: str | None) -> float:
 
 @dataclass(frozen=True)
 class Machine:
+    """The files, variables and programs that probes look at."""
+
     root: Path
     environ: Mapping[str, str]
     platform: str
@@ -55,13 +60,14 @@ class Machine:
 
     @classmethod
     def local(cls) -> Machine:
+        """Return the machine that gpuenv runs on."""
         return cls(
             root=Path("/"),
             environ=dict(os.environ),
             platform=local_platform(),
             glibc=_local_glibc(),
             macos=".".join(platform.mac_ver()[0].split(".")[:2]) or None,
-            timeout=_timeout(os.environ.get("GPUENV_PROBE_TIMEOUT")),
+            timeout=_parse_timeout(os.environ.get("GPUENV_PROBE_TIMEOUT")),
         )
 
     @property
@@ -69,14 +75,16 @@ class Machine:
         return self.platform.partition("-")[0]
 
     def path(self, path: str | Path) -> Path:
-        """Where a path of the machine's own lies."""
+        """Return where one of the machine's absolute paths lies under `root`."""
         return self.root / str(path).lstrip("/")
 
     def exists(self, path: str) -> bool:
         return os.path.exists(self.path(path))
 
     def read(self, path: str) -> str:
+        """Return a file's text, or nothing if it cannot be read."""
         return read_or_empty(self.path(path))
 
     def which(self, program: str) -> str | None:
+        """Return the path of a program on the machine's PATH."""
         return shutil.which(program, path=self.environ.get("PATH", ""))

@@ -26,6 +26,7 @@ def tidy(text: str) -> str:
 
 
 def parse_driver(text: str) -> str:
+    """Read a driver version such as 580, R580 or 580.95.05, and explain the usual mix-ups."""
     found = re.fullmatch(r"(?:nvidia-driver-|[rv])?(\d+)((?:\.\d+){0,3})(?:\.x+)?", tidy(text), re.I | re.ASCII)
     example = "such as 580 or 580.95.05, which nvidia-smi prints as its driver version"
     if not found:
@@ -41,13 +42,16 @@ def parse_driver(text: str) -> str:
 
 
 def is_windows_branch(driver: str | None) -> bool:
-    """From 420 on, Linux's branches are multiples of five, while Windows counts through the numbers between."""
+    """Tell whether only Windows has such a driver.
+
+    From 420 on, Linux's branches are multiples of five, while Windows counts through the numbers between.
+    """
     branch = int(driver.partition(".")[0]) if driver else 0
     return branch >= 420 and branch % 5 != 0
 
 
 def parse_platform(text: str) -> str:
-    """conda's names, and those of Docker, wheels and uname."""
+    """Return conda's name for a platform, given that or the name that Docker, wheels or uname use."""
     squashed = re.sub(r"[\s_/-]", "", tidy(text).lower())
     for pattern, system in _SYSTEMS.items():
         if found := re.fullmatch(rf"(.*?)(?:{pattern})(.*)", squashed):
@@ -57,7 +61,7 @@ def parse_platform(text: str) -> str:
                 return _PLATFORMS[system, processor]
             if not rest:
                 raise ValueError(f"{text!r} could be osx-arm64 (Apple silicon) or osx-64 (Intel)")
-    from difflib import get_close_matches
+    from difflib import get_close_matches  # here for start-up time
 
     close = get_close_matches(tidy(text).lower(), PLATFORMS, n=1)
     hint = f" (did you mean {close[0]}?)" if close else ""
@@ -65,6 +69,7 @@ def parse_platform(text: str) -> str:
 
 
 def _version(text: str, name: str, pattern: str, example: str) -> str:
+    """Return the part of a version that `pattern` matches. The product's name or a `v` may come before it."""
     found = re.fullmatch(rf"(?:{name}[ -]?|v)?({pattern})(?:\.\d+)*", tidy(text), re.IGNORECASE | re.ASCII)
     if not found:
         raise ValueError(f"{text!r} is not a {name} version such as {example}")

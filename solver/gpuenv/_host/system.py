@@ -23,7 +23,7 @@ _CONTAINER_VARIABLES = ("container", "KUBERNETES_SERVICE_HOST", "APPTAINER_CONTA
 
 
 def cpu_features(machine: Machine) -> tuple[str, ...]:
-    """Empty when not known."""
+    """Return the processor's instruction sets that matter to numerical libraries, or none if they are not known."""
     listed = ""
     if machine.system == "linux":
         line = re.search(r"^(?:flags|Features)\s*:(.*)", machine.read("/proc/cpuinfo"), re.MULTILINE)
@@ -40,45 +40,52 @@ def cpu_features(machine: Machine) -> tuple[str, ...]:
 
 
 def known_features(listed: str) -> tuple[str, ...]:
+    """Return the instruction sets that matter among the words of a list, sorted."""
     return tuple(sorted({word for word in listed.split() if _FEATURE.fullmatch(word)}))
 
 
 def in_wsl(machine: Machine) -> bool:
-    """Docker Desktop's containers count too: they run on the same kernel and driver."""
+    """Tell whether this is WSL2. Docker Desktop's containers count too: they run on the same kernel and driver."""
     return machine.system == "linux" and (
         machine.exists("/dev/dxg") or "microsoft-standard" in machine.read("/proc/sys/kernel/osrelease")
     )
 
 
 def jetson_linux(machine: Machine) -> str | None:
+    """Return the release of Jetson Linux, or None on any other machine."""
     found = re.search(r"R(\d+) \(release\), REVISION: (\d+(?:\.\d+)?)", machine.read("/etc/nv_tegra_release"))
     return f"{found[1]}.{found[2]}" if found else None
 
 
 def job_node(environ: Mapping[str, str]) -> str | None:
-    """The node's name inside a scheduler's job, where the outputs of several nodes may be joined."""
-    in_job = any(name in environ for name in _JOB_VARIABLES)
-    return environ.get("SLURMD_NODENAME") or (platform.node() or None if in_job else None)
+    """Return the node's name inside a scheduler's job, where the outputs of several nodes may be joined."""
+    if name := environ.get("SLURMD_NODENAME"):
+        return name
+    if any(variable in environ for variable in _JOB_VARIABLES):
+        return platform.node() or None
+    return None
 
 
 def has_scheduler(machine: Machine) -> bool:
+    """Tell whether a cluster scheduler's commands are installed."""
     return any(machine.which(program) for program in _SCHEDULERS)
 
 
-def _nvidia_image(machine: Machine) -> bool:
-    """NVIDIA's images set this variable, which shows even in an image build, where no file marks a container."""
+def _is_nvidia_image(machine: Machine) -> bool:
+    """Tell whether this is one of NVIDIA's images. Their variable shows even in a build, where no file does."""
     return "NVIDIA_REQUIRE_CUDA" in machine.environ
 
 
 def in_container(machine: Machine) -> bool:
+    """Tell whether this is a container of any kind."""
     return (
-        _nvidia_image(machine)
+        _is_nvidia_image(machine)
         or any(machine.exists(path) for path in _CONTAINER_FILES)
         or any(name in machine.environ for name in _CONTAINER_VARIABLES)
     )
 
 
 def in_cuda_image(machine: Machine) -> bool:
-    """Whether the image declares that it is for GPUs. A toolkit alone is not enough: general images have one too."""
+    """Tell whether the image declares that it is for GPUs. A toolkit is not enough: general images have one too."""
     declared = "CUDA_VERSION" in machine.environ or machine.environ.get("NVIDIA_VISIBLE_DEVICES") == "all"
-    return _nvidia_image(machine) or (declared and in_container(machine))
+    return _is_nvidia_image(machine) or (declared and in_container(machine))

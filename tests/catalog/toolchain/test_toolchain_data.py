@@ -1,6 +1,8 @@
 import os
+import runpy
 import shutil
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -15,7 +17,10 @@ from gpuenv._catalog.toolchain.recipe import usual_places, write_recipe
 from gpuenv._catalog.toolchain.source_projects import install_notes
 from gpuenv._core.model import Host
 from gpuenv._core.request import FrameworkSpec, Request
-from gpuenv._host.nvidia.host_config import accepted_compilers
+
+accepted_compilers = runpy.run_path(str(Path(__file__).parents[3] / "scripts" / "measure_nvcc.py"))[
+    "accepted_compilers"
+]
 
 HEADER = """
 #if (__GRCO_CLANG_COMPILER__ == 1) && ((__clang_major__ < 16) || (__clang_major__ > 30))

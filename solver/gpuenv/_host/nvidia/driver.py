@@ -15,7 +15,7 @@ from typing import Any, Literal
 from gpuenv._core.model import Capability, Gpu
 from gpuenv._host import child
 from gpuenv._host.machine import Machine
-from gpuenv._host.nvidia import driver_child as native
+from gpuenv._host.nvidia import driver_child
 
 Fault = Literal[
     "absent", "stub", "not-loaded", "no-device", "denied", "mismatch", "not-ready", "lost", "hung", "crashed", "failed"
@@ -53,57 +53,68 @@ class DriverReading:
     slices: tuple[int, ...] = ()  # for each GPU in MIG mode, how many instances it has
 
 
-def _libraries(machine: Machine) -> dict[str, list[str]]:
+def _library_candidates(machine: Machine) -> dict[str, list[str]]:
+    """Return the names and paths under which to try loading NVML and the CUDA driver library."""
     if machine.system == "win":
         system32 = machine.path(machine.environ.get("WINDIR", "C:/Windows")) / "System32"
         nvml = [str(folder / "nvml.dll") for folder in (system32, _windows_tools(machine))]
         return {"nvml": nvml, "cuda": [str(system32 / "nvcuda.dll")]}
     # Never the name without ".1", which is how a toolkit ships its stubs.
-    return {
-        key: [*([name] if machine.use_loader else []), str(machine.path(_WSL) / name)]
-        for key, name in (("nvml", "libnvidia-ml.so.1"), ("cuda", "libcuda.so.1"))
-    }
+    candidates = {}
+    for key, name in (("nvml", "libnvidia-ml.so.1"), ("cuda", "libcuda.so.1")):
+        under_wsl = str(machine.path(_WSL) / name)
+        candidates[key] = [name, under_wsl] if machine.use_loader else [under_wsl]
+    return candidates
 
 
 def _windows_tools(machine: Machine) -> Path:
+    """Return the folder in which older Windows drivers put nvidia-smi and NVML."""
     return machine.path(machine.environ.get("PROGRAMFILES", "C:/Program Files")) / "NVIDIA Corporation" / "NVSMI"
 
 
 def _run(machine: Machine, command: list[str]) -> child.ChildResult:
+    """Run a probe so that it sees every GPU."""
     # Make CUDA list the same GPUs as NVML does, in the same order.
     environ = {name: value for name, value in machine.environ.items() if name != "CUDA_VISIBLE_DEVICES"}
     return child.run(command, environ | {"CUDA_DEVICE_ORDER": "PCI_BUS_ID"}, machine.timeout)
 
 
-def _death(machine: Machine, status: int | None) -> tuple[Fault, str] | None:
+def _abnormal_end(machine: Machine, status: int | None) -> tuple[Fault, str] | None:
+    """Return the fault and its detail if a child hung or was killed."""
     if status is None:
         return "hung", f"no answer in {machine.timeout:g} seconds"
     if status < 0:
         return "crashed", f"signal {-status}"
-    return ("crashed", f"status {status:#x}") if status >= 0xC0000000 else None  # a Windows exception
+    if status >= 0xC0000000:  # a Windows exception
+        return "crashed", f"status {status:#x}"
+    return None
 
 
 def _cuda_text(number: int | None) -> str | None:
+    """Return a version such as "12.4" for the driver's number 12040."""
     return f"{number // 1000}.{number % 1000 // 10}" if number else None
 
 
-def _ask(machine: Machine, probe: str, faults: dict[int, Fault], request: dict[str, Any]) -> DriverReading:
-    try:
-        outcome = _run(machine, [sys.executable, "-I", "-S", native.__file__, json.dumps(request)])
-    except OSError as error:
-        return DriverReading(probe, "failed", f"cannot start {sys.executable}: {error.strerror}")
+def _gpu_from_child(name: str | None, capability: list[int] | None, memory: int | None) -> Gpu:
+    """Return a GPU from the child's report of it, which has the memory in bytes."""
+    known = Capability(*capability) if capability and capability[0] else None
+    return Gpu(name or None, known, memory // 2**20 if memory else None)
+
+
+def _parse_child_output(probe: str, output: str) -> tuple[DriverReading, int | None]:
+    """Return the facts that `driver_child` printed, and the code of the driver's error if there was one."""
     facts: dict[str, Any] = {}
-    gpus, slices = [], []
-    for line in outcome.output.splitlines():
-        if line.startswith(native.MARK):
-            with suppress(ValueError):
-                facts |= json.loads(line.removeprefix(native.MARK))
-            if "slices" in facts:
-                slices.append(facts.pop("slices"))
-            if gpu := facts.pop("gpu", None):
-                name, capability, memory = gpu
-                known = Capability(*capability) if capability and capability[0] else None
-                gpus.append(Gpu(name or None, known, memory // 2**20 if memory else None))
+    gpus = []
+    slices = []
+    for line in output.splitlines():
+        if not line.startswith(driver_child.MARK):
+            continue
+        with suppress(ValueError):  # a crash may cut the last line
+            facts |= json.loads(line.removeprefix(driver_child.MARK))
+        if "slices" in facts:
+            slices.append(facts.pop("slices"))
+        if gpu := facts.pop("gpu", None):
+            gpus.append(_gpu_from_child(*gpu))
     driver = re.fullmatch(DRIVER_VERSION, facts.get("driver") or "")
     reading = DriverReading(
         probe,
@@ -114,37 +125,56 @@ def _ask(machine: Machine, probe: str, faults: dict[int, Fault], request: dict[s
         libcuda=_cuda_text(facts.get("libcuda")),
         slices=tuple(slices),
     )
-    if death := _death(machine, outcome.status):
-        return replace(reading, fault=death[0], detail=death[1])
+    return reading, facts.get("error")
+
+
+def _ask(machine: Machine, probe: str, faults: dict[int, Fault], request: dict[str, Any]) -> DriverReading:
+    """Run one probe of `driver_child`. `faults` gives the meaning of its error codes."""
+    try:
+        outcome = _run(machine, [sys.executable, "-I", "-S", driver_child.__file__, json.dumps(request)])
+    except OSError as error:
+        return DriverReading(probe, "failed", f"cannot start {sys.executable}: {error.strerror}")
+    reading, code = _parse_child_output(probe, outcome.output)
+    if end := _abnormal_end(machine, outcome.status):
+        fault, detail = end
+        return replace(reading, fault=fault, detail=detail)
     if outcome.status:
         return replace(reading, fault="crashed", detail=f"exit status {outcome.status}")
-    if code := facts.get("error"):
+    if code:
         # NVML's stub answers as if no driver were loaded, but prints what it is.
-        stub = "stubs" in Path(reading.library or "").parts or "stub library" in outcome.output
-        fault = "stub" if stub else faults.get(code, "failed")
-        return replace(reading, fault=fault, detail=f"error {code}", cuda=reading.cuda if gpus else None)
-    if gpus:
+        is_stub = "stubs" in Path(reading.library or "").parts or "stub library" in outcome.output
+        fault = "stub" if is_stub else faults.get(code, "failed")
+        return replace(reading, fault=fault, detail=f"error {code}", cuda=reading.cuda if reading.gpus else None)
+    if reading.gpus:
         return reading
     return replace(reading, fault="no-device" if reading.library else "absent")
 
 
 def ask_nvml(machine: Machine) -> DriverReading:
+    """Ask NVML, the library behind nvidia-smi. It answers without starting CUDA."""
     bindings = find_spec("pynvml")
     if bindings is None or bindings.origin is None:
         return DriverReading("NVML", "absent")
-    folder = Path(bindings.origin).parents[1 if bindings.submodule_search_locations else 0]
-    return _ask(machine, "NVML", _NVML_FAULTS, {"probe": "nvml", "bindings": str(folder), **_libraries(machine)})
+    folder = Path(bindings.origin).parent
+    if bindings.submodule_search_locations:  # it is a package, not a single module
+        folder = folder.parent
+    return _ask(
+        machine, "NVML", _NVML_FAULTS, {"probe": "nvml", "bindings": str(folder), **_library_candidates(machine)}
+    )
 
 
 def ask_cuda(machine: Machine) -> DriverReading:
-    return _ask(machine, "the CUDA driver library", _CUDA_FAULTS, {"probe": "cuda", **_libraries(machine)})
+    """Start the CUDA driver API, as a framework would, and ask it."""
+    return _ask(machine, "the CUDA driver library", _CUDA_FAULTS, {"probe": "cuda", **_library_candidates(machine)})
 
 
 def ask_kernel_module(machine: Machine, files: list[Path]) -> DriverReading:
+    """Read the GPUs' names from the kernel module's files about them."""
     return _ask(machine, "the kernel module", {}, {"probe": "kernel", "files": [str(file) for file in files]})
 
 
 def smi_fault(output: str) -> Fault:
+    """Return the fault that a complaint of nvidia-smi stands for."""
     return next((fault for words, fault in _SMI_FAULTS.items() if words in output.lower()), "failed")
 
 
@@ -166,6 +196,7 @@ def parse_smi(output: str) -> DriverReading:
 
 
 def ask_smi(machine: Machine) -> DriverReading:
+    """Run nvidia-smi, the last resort when the libraries cannot be loaded here."""
     usual = _windows_tools(machine) / "nvidia-smi.exe" if machine.system == "win" else machine.path(_WSL) / "nvidia-smi"
     program = machine.which("nvidia-smi") or (str(usual) if os.path.exists(usual) else None)
     if program is None:
@@ -175,8 +206,8 @@ def ask_smi(machine: Machine) -> DriverReading:
             outcome = _run(machine, [program, f"--query-gpu={fields}", "--format=csv,noheader,nounits"])
         except OSError:  # container runtimes leave an empty file in its place
             return DriverReading("nvidia-smi", "absent")
-        if death := _death(machine, outcome.status):
-            return DriverReading("nvidia-smi", *death)
+        if end := _abnormal_end(machine, outcome.status):
+            return DriverReading("nvidia-smi", *end)
         if "compute_cap" not in outcome.output:  # driver 470 rejects the field by name
             break
     return parse_smi(outcome.output)

@@ -17,12 +17,13 @@ MARK = "gpuenv-probe "  # the libraries print too
 _CAPABILITY_ATTRIBUTES = (75, 76)  # CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR and _MINOR in cuda.h
 
 
-def _say(**facts: object) -> None:
+def _report(**facts: object) -> None:
+    """Print facts for the parent, on a line of their own."""
     print(f"\n{MARK}{json.dumps(facts)}", flush=True)
 
 
 def _load(candidates: list[str]) -> tuple[ctypes.CDLL, str] | None:
-    """The first library that loads, and the file behind it, whose name on Linux holds the driver's version."""
+    """Return the first library that loads, and the file behind it, whose name on Linux holds the driver's version."""
     for candidate in candidates:
         try:
             library = ctypes.CDLL(candidate)
@@ -36,6 +37,7 @@ def _load(candidates: list[str]) -> tuple[ctypes.CDLL, str] | None:
 
 
 def _cuda_version(library: ctypes.CDLL) -> int | None:
+    """Return the CUDA version of a driver library, such as 12040. The call needs no cuInit."""
     version = ctypes.c_int()
     with suppress(AttributeError):
         if library.cuDriverGetVersion(ctypes.byref(version)) == 0:
@@ -43,58 +45,71 @@ def _cuda_version(library: ctypes.CDLL) -> int | None:
     return None
 
 
-def _nvml(request: dict[str, Any]) -> None:
-    if not (loaded := _load(request["nvml"])):
+def _probe_nvml(request: dict[str, Any]) -> None:
+    """Report the driver and each GPU as NVML sees them."""
+    loaded = _load(request["nvml"])
+    if not loaded:
         return
+    library, path = loaded
     sys.path.append(request["bindings"])
-    import pynvml
+    import pynvml  # it can be found only now
 
-    pynvml.nvmlLib = loaded[0]  # pynvml's own search lacks WSL2's folder
-    _say(library=loaded[1])
+    pynvml.nvmlLib = library  # pynvml's own search lacks WSL2's folder
+    _report(library=path)
 
     def ask(call: Callable[..., Any], *arguments: object) -> Any:
-        """Old drivers lack some calls, and some devices refuse others. Under WSL2, driver 555 garbles the name."""
+        """Return the answer to a call, or None.
+
+        Old drivers lack some calls, and some devices refuse others. Under WSL2, driver 555 garbles the name.
+        """
         with suppress(pynvml.NVMLError, UnicodeDecodeError):
             return call(*arguments)
         return None
 
     try:
         pynvml.nvmlInit()
-        _say(driver=ask(pynvml.nvmlSystemGetDriverVersion), cuda=ask(pynvml.nvmlSystemGetCudaDriverVersion))
+        _report(driver=ask(pynvml.nvmlSystemGetDriverVersion), cuda=ask(pynvml.nvmlSystemGetCudaDriverVersion))
         count = pynvml.nvmlDeviceGetCount()
     except pynvml.NVMLError as error:
-        _say(error=error.value)
+        _report(error=error.value)
         return
     for index in range(count):
         try:
             device = pynvml.nvmlDeviceGetHandleByIndex(index)
         except pynvml.NVMLError as error:
             if error.value != pynvml.NVML_ERROR_NO_PERMISSION:  # a GPU that belongs to another job
-                _say(error=error.value)
+                _report(error=error.value)
             continue
-        name, memory = ask(pynvml.nvmlDeviceGetName, device), ask(pynvml.nvmlDeviceGetMemoryInfo, device)
-        _say(gpu=[name, ask(pynvml.nvmlDeviceGetCudaComputeCapability, device), memory and memory.total])
-        if (mode := ask(pynvml.nvmlDeviceGetMigMode, device)) and mode[0]:
-            places = range(ask(pynvml.nvmlDeviceGetMaxMigDeviceCount, device) or 0)
-            _say(slices=sum(ask(pynvml.nvmlDeviceGetMigDeviceHandleByIndex, device, i) is not None for i in places))
+        name = ask(pynvml.nvmlDeviceGetName, device)
+        memory = ask(pynvml.nvmlDeviceGetMemoryInfo, device)
+        capability = ask(pynvml.nvmlDeviceGetCudaComputeCapability, device)
+        _report(gpu=[name, capability, memory.total if memory else None])
+        mig_modes = ask(pynvml.nvmlDeviceGetMigMode, device)  # the current one, and the pending one
+        if mig_modes and mig_modes[0]:
+            slots = range(ask(pynvml.nvmlDeviceGetMaxMigDeviceCount, device) or 0)
+            instances = [ask(pynvml.nvmlDeviceGetMigDeviceHandleByIndex, device, slot) for slot in slots]
+            _report(slices=sum(instance is not None for instance in instances))
     # Frameworks load libcuda, not NVML. Its version costs no cuInit and shows whether it is the same driver's.
     if loaded := _load(request["cuda"]):
-        _say(libcuda=_cuda_version(loaded[0]))
+        _report(libcuda=_cuda_version(loaded[0]))
 
 
-def _cuda(request: dict[str, Any]) -> None:
-    if not (loaded := _load(request["cuda"])):
+def _probe_cuda(request: dict[str, Any]) -> None:
+    """Report each GPU as the CUDA driver API sees it."""
+    loaded = _load(request["cuda"])
+    if not loaded:
         return
-    library = loaded[0]
-    _say(library=loaded[1], cuda=_cuda_version(library))
+    library, path = loaded
+    _report(library=path, cuda=_cuda_version(library))
 
     def ask(function: str, kind: Any, *arguments: object) -> Any:
+        """Call a function whose first argument receives a value of type `kind`; return that, or None."""
         result = kind()
         call = getattr(library, function, None)
         return result.value if call and call(ctypes.byref(result), *arguments) == 0 else None
 
     if error := library.cuInit(0):
-        _say(error=error)
+        _report(error=error)
         return
     for index in range(ask("cuDeviceGetCount", ctypes.c_int) or 0):
         if (device := ask("cuDeviceGet", ctypes.c_int, index)) is None:
@@ -102,16 +117,17 @@ def _cuda(request: dict[str, Any]) -> None:
         name = ask("cuDeviceGetName", ctypes.c_char * 256, 256, device)
         capability = [ask("cuDeviceGetAttribute", ctypes.c_int, number, device) for number in _CAPABILITY_ATTRIBUTES]
         memory = ask("cuDeviceTotalMem_v2", ctypes.c_size_t, device)
-        _say(gpu=[name and name.decode(errors="replace"), None if None in capability else capability, memory])
+        text = name.decode(errors="replace") if name else None
+        _report(gpu=[text, None if None in capability else capability, memory])
 
 
-def _kernel(request: dict[str, Any]) -> None:
-    """The kernel module fills these files by asking the GPU, so reading them can hang like any other call."""
+def _probe_kernel(request: dict[str, Any]) -> None:
+    """Report the GPUs' names in the kernel module's files. It fills them by asking the GPU, so this can hang too."""
     for path in request["files"]:
         with suppress(OSError), open(path, errors="replace") as file:
             fields = {key: value.strip() for key, _, value in (line.partition(":") for line in file)}
             model = fields.get("Model")
-            _say(gpu=[None if model == "Unknown" else model, None, None])
+            _report(gpu=[None if model == "Unknown" else model, None, None])
 
 
 def _main() -> None:
@@ -122,7 +138,7 @@ def _main() -> None:
     request = json.loads(sys.argv[1])
     # Bindings or a library that lack what we need are no fault of the driver's: the next probe takes over.
     with suppress(ImportError, AttributeError):
-        {"nvml": _nvml, "cuda": _cuda, "kernel": _kernel}[request["probe"]](request)
+        {"nvml": _probe_nvml, "cuda": _probe_cuda, "kernel": _probe_kernel}[request["probe"]](request)
     os._exit(0)  # skip the libraries' exit handlers, which are slow
 
 

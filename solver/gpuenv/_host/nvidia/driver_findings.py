@@ -1,4 +1,4 @@
-"""Turning what the probes saw into findings. No I/O."""
+"""Turning what the probes of NVIDIA's driver saw into findings, each with its fix."""
 
 from __future__ import annotations
 
@@ -36,13 +36,18 @@ class DriverSurvey:
     adapter: str | None = None  # on Windows, the name of a display adapter of NVIDIA's
 
     def first(self, *faults: Fault) -> DriverReading | None:
-        return next((reading for fault in faults for reading in self.readings if reading.fault == fault), None)
+        """Return a reading with the first of these faults that any probe met."""
+        for fault in faults:
+            for reading in self.readings:
+                if reading.fault == fault:
+                    return reading
+        return None
 
 
 def diagnose(survey: DriverSurvey) -> tuple[tuple[Finding, ...], str | None]:
-    """The findings, and the value of `Host.stands_in`."""
+    """Return the findings about the driver, and the value of `Host.stands_in`."""
     if any(reading.gpus for reading in survey.readings):
-        return tuple(_with_gpus(survey)), None
+        return tuple(_faults_despite_gpus(survey)), None
     kernel = survey.kernel
     if failed := survey.first("hung", "mismatch", "lost", "crashed"):
         return (failure(failed, kernel),), None
@@ -58,6 +63,11 @@ def diagnose(survey: DriverSurvey) -> tuple[tuple[Finding, ...], str | None]:
     if survey.adapter:
         message = f"Windows lists an NVIDIA GPU as {survey.adapter!r}, but no NVIDIA driver answers for it."
         return (Finding(BROKEN, "error", message, "Install NVIDIA's driver and restart Windows."),), None
+    return _no_gpu(survey)
+
+
+def _no_gpu(survey: DriverSurvey) -> tuple[tuple[Finding, ...], str | None]:
+    """Diagnose a machine without an NVIDIA GPU. It may stand in for one that has."""
     if survey.cuda_image:
         message = "This is a CUDA container, and no GPU is visible in it."
         return (Finding(NO_GPU, "info", message, _CONTAINER_FIX),), "cuda-container"
@@ -72,12 +82,16 @@ def diagnose(survey: DriverSurvey) -> tuple[tuple[Finding, ...], str | None]:
 
 
 def other_gpu_note(names: Sequence[str], *, alone: bool) -> Finding | None:
-    """`alone`: the machine has no NVIDIA GPU beside these."""
-    message = f"This machine {'has' if alone else 'also has'}: {'; '.join(names)}. {ONLY_NVIDIA}"
-    return Finding(OTHER_GPU, "warning" if alone else "info", message) if names else None
+    """Return a note on other makers' GPUs, if there are any. `alone` says that no NVIDIA GPU is beside them."""
+    if not names:
+        return None
+    if alone:
+        return Finding(OTHER_GPU, "warning", f"This machine has: {'; '.join(names)}. {ONLY_NVIDIA}")
+    return Finding(OTHER_GPU, "info", f"This machine also has: {'; '.join(names)}. {ONLY_NVIDIA}")
 
 
 def mig_note(*, empty: bool = False) -> Finding:
+    """Return the note on a GPU in MIG mode. `empty` says that it has no instances."""
     if empty:
         message = "A GPU is in MIG mode and has no instances, so CUDA cannot use it."
         return Finding(MIG, "warning", message, "Create some (nvidia-smi mig -cgi PROFILE -C), or turn MIG off.")
@@ -85,26 +99,29 @@ def mig_note(*, empty: bool = False) -> Finding:
 
 
 def visibility_note(value: str | None, count: int) -> Finding | None:
-    """What CUDA_VISIBLE_DEVICES leaves of `count` GPUs. CUDA reads it up to the first entry that names none."""
+    """Return a note if this value of CUDA_VISIBLE_DEVICES hides any of `count` GPUs."""
     if value is None or not count:
         return None
-    entries = (entry.strip() for entry in value.split(","))
-    visible = list(
-        takewhile(lambda e: e.startswith(("GPU-", "MIG-")) or (e.isdecimal() and int(e[:9]) < count), entries)
-    )
+
+    def names_a_gpu(entry: str) -> bool:
+        return entry.startswith(("GPU-", "MIG-")) or (entry.isdecimal() and int(entry[:9]) < count)
+
+    # CUDA reads the list up to the first entry that names no GPU.
+    visible = list(takewhile(names_a_gpu, map(str.strip, value.split(","))))
     if not visible:
         message = f"CUDA_VISIBLE_DEVICES is {value!r}, which hides every GPU from programs started here."
         return Finding(HIDDEN, "warning", message, "Unset it; on a cluster, ask the scheduler for a GPU.")
+    if len(visible) >= count:
+        return None
     message = f"CUDA_VISIBLE_DEVICES shows {len(visible)} of the {count} GPUs. Builds are still chosen for all of them."
-    return (
-        Finding(HIDDEN, "info", message, "To choose for some only, name them with --gpu.")
-        if len(visible) < count
-        else None
-    )
+    return Finding(HIDDEN, "info", message, "To choose for some only, name them with --gpu.")
 
 
-def _with_gpus(survey: DriverSurvey) -> Iterator[Finding]:
-    """Frameworks use only libcuda, so a failure elsewhere is a caveat as long as that works."""
+def _faults_despite_gpus(survey: DriverSurvey) -> Iterator[Finding]:
+    """Yield the faults of a machine whose GPUs were found.
+
+    Frameworks use only libcuda, so a failure elsewhere is a caveat as long as that works.
+    """
     libcuda = survey.libcuda
     if failed := survey.first(*_FAILURES):
         if libcuda and libcuda.fault is None:
@@ -113,7 +130,7 @@ def _with_gpus(survey: DriverSurvey) -> Iterator[Finding]:
         else:
             yield failure(failed, survey.kernel)
     elif libcuda and libcuda.fault == "stub":
-        yield _stub(libcuda, "library-shadowed")
+        yield _stub_finding(libcuda, "library-shadowed")
     elif libcuda and libcuda.fault == "absent":
         message = "The driver answers, but its CUDA library (libcuda.so.1 or nvcuda.dll) was not found."
         fix = (
@@ -127,7 +144,7 @@ def _with_gpus(survey: DriverSurvey) -> Iterator[Finding]:
 
 
 def _unreachable(survey: DriverSurvey) -> tuple[tuple[Finding, ...], str | None]:
-    """The kernel shows NVIDIA hardware, and no probe reached it."""
+    """Diagnose a machine whose kernel shows NVIDIA hardware that no probe reached."""
     kernel = survey.kernel
     if kernel.cards and "nvidia" not in kernel.cards:
         return (_no_driver(kernel),), None
@@ -142,7 +159,7 @@ def _unreachable(survey: DriverSurvey) -> tuple[tuple[Finding, ...], str | None]
     if failed := survey.first(*_FAILURES, "not-loaded", "no-device"):
         return (failure(failed, kernel),), None
     if stub := survey.first("stub"):
-        return (replace(_stub(stub, BROKEN), severity="error"),), None
+        return (replace(_stub_finding(stub, BROKEN), severity="error"),), None
     message = f"The kernel runs {driver}, but the driver's libraries were not found."
     fix = (
         "Start the container through NVIDIA's runtime (docker run --gpus all, apptainer --nv), which adds them."
@@ -153,6 +170,7 @@ def _unreachable(survey: DriverSurvey) -> tuple[tuple[Finding, ...], str | None]
 
 
 def _no_driver(kernel: Kernel) -> Finding:
+    """Return the finding for cards that NVIDIA's kernel module does not hold."""
     holder = next(filter(None, kernel.cards), None)
     if holder is None:
         message = "This machine has an NVIDIA GPU, but no driver is loaded for it."
@@ -169,30 +187,27 @@ def _no_driver(kernel: Kernel) -> Finding:
     return Finding(BROKEN, "error", message, fix)
 
 
-def _stub(reading: DriverReading, code: str) -> Finding:
+def _stub_finding(reading: DriverReading, code: str) -> Finding:
+    """Return the finding for a toolkit's stub that was loaded in place of the driver."""
     message = f"The loader finds {reading.library}, a toolkit's stub for linking, in place of the driver's library."
     return Finding(code, "warning", message, "Take the stub's folder out of LD_LIBRARY_PATH and the loader's cache.")
 
 
 def failure(reading: DriverReading, kernel: Kernel) -> Finding:
+    """Return the finding for a probe's fault."""
     said = f"{reading.probe}: {reading.detail}" if reading.detail else reading.probe
     restart = (
         "Reboot. If that does not help, read the kernel's log (`sudo dmesg | grep NVRM`) and reinstall the driver."
     )
     match reading.fault:
         case "mismatch":
-            named = re.search(rf"\.so\.({DRIVER_VERSION})$", reading.library or "")
-            library = f"library ({named[1]})" if named else "library"
-            module = f"kernel module ({kernel.module})" if kernel.module else "kernel module"
-            message = f"The NVIDIA driver's {library} does not match its loaded {module}."
-            fix = "Reboot, to finish a driver update. If it persists, remove the other driver version's libraries."
-            if "compat" in (reading.library or ""):
-                fix = f"Take the folder of {reading.library} off the loader's path: it does not suit this machine."
+            return _version_mismatch(reading, kernel)
         case "hung":
             message = f"The NVIDIA driver hangs ({said})."
             fix = f"If it is only slow to start, set GPUENV_PROBE_TIMEOUT to more seconds. Otherwise: {restart}"
         case "crashed":
-            message, fix = f"The NVIDIA driver crashed when asked about its GPUs ({said}).", restart
+            message = f"The NVIDIA driver crashed when asked about its GPUs ({said})."
+            fix = restart
         case "lost":
             message = f"The NVIDIA driver has lost contact with a GPU ({said})."
             fix = "Power the machine off and on. If it happens again, check the card's power and seating."
@@ -203,9 +218,24 @@ def failure(reading: DriverReading, kernel: Kernel) -> Finding:
             message = f"This user may not use the NVIDIA driver ({said})."
             fix = "Get read and write access to /dev/nvidia*, usually by joining the group that owns those files."
         case "not-loaded":
-            message, fix = f"The NVIDIA driver is installed but cannot be reached ({said}).", restart
+            message = f"The NVIDIA driver is installed but cannot be reached ({said})."
+            fix = restart
         case "no-device":
-            message, fix = f"This machine has an NVIDIA GPU, but the driver finds none ({said}).", restart
+            message = f"This machine has an NVIDIA GPU, but the driver finds none ({said})."
+            fix = restart
         case _:
-            message, fix = f"The NVIDIA driver does not work ({said}).", restart
+            message = f"The NVIDIA driver does not work ({said})."
+            fix = restart
+    return Finding(BROKEN, "error", message, fix)
+
+
+def _version_mismatch(reading: DriverReading, kernel: Kernel) -> Finding:
+    """Return the finding for a driver library of another version than the kernel module."""
+    named = re.search(rf"\.so\.({DRIVER_VERSION})$", reading.library or "")
+    library = f"library ({named[1]})" if named else "library"
+    module = f"kernel module ({kernel.module})" if kernel.module else "kernel module"
+    message = f"The NVIDIA driver's {library} does not match its loaded {module}."
+    fix = "Reboot, to finish a driver update. If it persists, remove the other driver version's libraries."
+    if "compat" in (reading.library or ""):
+        fix = f"Take the folder of {reading.library} off the loader's path: it does not suit this machine."
     return Finding(BROKEN, "error", message, fix)

@@ -27,7 +27,8 @@ _HARMLESS = re.compile(
 )
 _LAPTOP = re.compile(r"\b(?:laptop|mobile|notebook|embedded|(?:with )?max ?q(?: design)?)\b")
 _CAPABILITY = re.compile(r"(?:(?:sm|cc|compute)[ _-]?([1-9]\d?)\.?|([1-9]\d?)\.|([1-9]))(\d)[af]?", re.I | re.ASCII)
-_COUNTED = (r"(?P<count>\d{1,3}) ?[x*\u00d7] ?(?P<name>.+)", r"(?P<name>.+?) ?[x*\u00d7:] ?(?P<count>\d{1,3})")
+_COUNT_FIRST = r"(?P<count>\d{1,3}) ?[x*\u00d7] ?(?P<name>.+)"
+_COUNT_LAST = r"(?P<name>.+?) ?[x*\u00d7:] ?(?P<count>\d{1,3})"
 _ASK_THE_CARD = "its compute capability, as in --gpu 8.6 (`nvidia-smi --query-gpu=compute_cap --format=csv` prints it)"
 _OTHER_VENDORS = {
     "AMD": r"\b(?:amd|ati|radeon|instinct|firepro|rx ?\d{3,4}|mi\d{2,3}[ax]?|gfx\d\w+|vega)(?![a-z]{4})",
@@ -38,53 +39,61 @@ CUT = "..."
 ONLY_NVIDIA = "gpuenv solves only for NVIDIA's GPUs."
 
 
-class _Name(NamedTuple):
+class _ParsedName(NamedTuple):
+    """A product name, taken apart so that its spellings compare equal."""
+
     model: str  # such as 1080ti
     words: frozenset[str]  # brands and series
     laptop: bool
 
 
-def _split(text: str) -> _Name:
+def _parse_name(text: str) -> _ParsedName:
+    """Split a name into its model, its brands and series, and whether it is a laptop part."""
     text = re.sub(r"[\W_]+", " ", re.sub(r"\((?:r|tm)\)", " ", text.lower())).strip()
     count = 1
-    while count:
+    while count:  # "geforcertx3090" takes two rounds
         text, count = _GLUED_BEFORE.subn(r"\1 ", text)
-    text, laptop = _LAPTOP.subn(" ", _HARMLESS.sub(" ", _GLUED_AFTER.sub(r" \1", text)))
+    text = _HARMLESS.sub(" ", _GLUED_AFTER.sub(r" \1", text))
+    text, laptop_words = _LAPTOP.subn(" ", text)
     words = frozenset(text.split()) & {*_BRANDS, *_SERIES}
-    return _Name("".join(word for word in text.split() if word not in words), words, bool(laptop))
+    model = "".join(word for word in text.split() if word not in words)
+    return _ParsedName(model, words, laptop=laptop_words > 0)
 
 
 @lru_cache(maxsize=1)
-def _table(database: Database) -> dict[str, list[tuple[frozenset[str], GpuModel]]]:
+def _products_by_model(database: Database) -> dict[str, list[tuple[frozenset[str], GpuModel]]]:
+    """Return the known products under their model, each with the brands and series in its name."""
     table: dict[str, list[tuple[frozenset[str], GpuModel]]] = {}
     for gpu in database.gpus:
-        name = _split(gpu.name)
+        name = _parse_name(gpu.name)
         table.setdefault(name.model, []).append((name.words, gpu))
     return table
 
 
-def _plain(text: str) -> str:
+def _plain_words(text: str) -> str:
+    """Return a name in lower case, without punctuation or a leading NVIDIA."""
     return re.sub(r"[\W_]+", " ", text.lower()).lstrip().removeprefix("nvidia ")
 
 
-def _complete(database: Database, start: str) -> list[GpuModel]:
-    """The products whose name, as the driver gives it, may start like this."""
-    models = [gpu for entries in _table(database).values() for _, gpu in entries]
-    words = _plain(start)
-    found = [gpu for gpu in models if f"{_plain(gpu.name).rstrip()} ".startswith(words)]
+def _find_cut_name(database: Database, start: str) -> list[GpuModel]:
+    """Return the products whose name, as the driver gives it, may start like this."""
+    models = [gpu for entries in _products_by_model(database).values() for _, gpu in entries]
+    words = _plain_words(start)
+    found = [gpu for gpu in models if f"{_plain_words(gpu.name).rstrip()} ".startswith(words)]
     # The cut may lie beyond the product, in a socket or a memory size. The last word is then only part of one.
     while not found and (words := words.rpartition(" ")[0]):
         found = find(database, words)
-    return [gpu for gpu in found if not gpu.rare] or found or find(database, start)
+    common = [gpu for gpu in found if not gpu.rare]
+    return common or found or find(database, start)
 
 
 @lru_cache(maxsize=1024)
 def find(database: Database, text: str) -> list[GpuModel]:
-    """Every product that a name may stand for. One that ends in dots was cut by nvidia-smi."""
+    """Return every product that a name may stand for. One that ends in dots was cut by nvidia-smi."""
     if text.endswith(CUT):
-        return _complete(database, text.rstrip("."))
-    name = _split(text)
-    entries = _table(database).get(name.model, [])
+        return _find_cut_name(database, text.rstrip("."))
+    name = _parse_name(text)
+    entries = _products_by_model(database).get(name.model, [])
     found = [gpu for words, gpu in entries if name.words <= words]
     if not found and name.model[:1].isalpha():
         # "Tesla A100" and "Quadro RTX A6000" have a brand too many, but their letter already fixes the generation.
@@ -96,7 +105,7 @@ def find(database: Database, text: str) -> list[GpuModel]:
 
 
 def implied_platform(database: Database, gpus: Iterable[Gpu]) -> str | None:
-    """A product may include its CPU."""
+    """Return the platform of a product that includes its CPU, such as a Jetson, if one is among the GPUs."""
     for gpu in gpus:
         if database.cuda.is_jetson(gpu.capability):
             return "linux-aarch64"
@@ -107,6 +116,7 @@ def implied_platform(database: Database, gpus: Iterable[Gpu]) -> str | None:
 
 
 def other_vendor(name: str) -> str | None:
+    """Return AMD, Intel or Apple if a name is one of their GPUs'."""
     return next((vendor for vendor, words in _OTHER_VENDORS.items() if re.search(words, name, re.IGNORECASE)), None)
 
 
@@ -123,7 +133,7 @@ def with_capability(database: Database, gpu: Gpu, driver: str | None = None) -> 
 def parse_gpus(database: Database, text: str) -> tuple[Gpu, ...]:
     """Read one `--gpu`: a name or a capability, with or without a count."""
     text = tidy(text)
-    counted = next(filter(None, (re.fullmatch(pattern, text, re.IGNORECASE) for pattern in _COUNTED)), None)
+    counted = re.fullmatch(_COUNT_FIRST, text, re.IGNORECASE) or re.fullmatch(_COUNT_LAST, text, re.IGNORECASE)
     if counted is None or find(database, text):  # "Tegra X2" is one GPU
         return (_parse_gpu(database, text),)
     if int(counted["count"]) == 0:
@@ -132,36 +142,48 @@ def parse_gpus(database: Database, text: str) -> tuple[Gpu, ...]:
 
 
 def _parse_gpu(database: Database, text: str) -> Gpu:
+    """Read one name or capability, or raise an InputError that says how to be clearer."""
     if number := _CAPABILITY.fullmatch(text):
-        return Gpu(None, _checked(database, Capability(int(number[1] or number[2] or number[3]), int(number[4]))))
+        major = number[1] or number[2] or number[3]
+        return Gpu(None, _check_capability(database, Capability(int(major), int(number[4]))))
     found = find(database, text)
-    if len({gpu.capability for gpu in found}) == 1:
-        return Gpu(text if text.endswith(CUT) else found[0].name, found[0].capability)
-    if found and text.endswith(CUT):
-        raise InputError(f"--gpu: {text!r} is cut too short to tell the card.", f"Give its name, or {_ASK_THE_CARD}.")
-    if found:
-        choices = _either([f"{gpu.name} ({gpu.capability})" for gpu in found])
-        how = "the full name, or " if len({gpu.name for gpu in found}) > 1 else ""
-        raise InputError(f"--gpu: {text!r} could be {choices}.", f"Give {how}{_ASK_THE_CARD}.")
+    if not found:
+        raise _unknown_gpu(database, text)
+    if len({gpu.capability for gpu in found}) > 1:
+        raise _ambiguous_gpu(text, found)
+    return Gpu(text if text.endswith(CUT) else found[0].name, found[0].capability)
+
+
+def _ambiguous_gpu(text: str, found: list[GpuModel]) -> InputError:
+    """Return the error for a name that fits products of several capabilities."""
+    if text.endswith(CUT):
+        return InputError(f"--gpu: {text!r} is cut too short to tell the card.", f"Give its name, or {_ASK_THE_CARD}.")
+    choices = _either([f"{gpu.name} ({gpu.capability})" for gpu in found])
+    how = "the full name, or " if len({gpu.name for gpu in found}) > 1 else ""
+    return InputError(f"--gpu: {text!r} could be {choices}.", f"Give {how}{_ASK_THE_CARD}.")
+
+
+def _unknown_gpu(database: Database, text: str) -> InputError:
+    """Return the error for a name that fits no product, with the closest names."""
+    from difflib import get_close_matches  # here for start-up time
+
     if vendor := other_vendor(text):
         fix = "For a Mac, pass --platform osx-arm64." if vendor == "Apple" else "For a CPU build, pass --cpu."
-        raise InputError(f"--gpu: {text!r} is an {vendor} GPU, and {ONLY_NVIDIA}", fix)
+        return InputError(f"--gpu: {text!r} is an {vendor} GPU, and {ONLY_NVIDIA}", fix)
     message = f"--gpu: {text!r} is not an NVIDIA GPU that gpuenv knows."
     if re.search(r"[,;+&]| and ", text):
-        raise InputError(message, f"Repeat --gpu for each GPU, giving its name or {_ASK_THE_CARD}.")
-    table = _table(database)
-    from difflib import get_close_matches
-
-    close = get_close_matches(_split(text).model, table, n=4)
+        return InputError(message, f"Repeat --gpu for each GPU, giving its name or {_ASK_THE_CARD}.")
+    table = _products_by_model(database)
+    close = get_close_matches(_parse_name(text).model, table, n=4)
     names = list(dict.fromkeys(gpu.name for model in close for _, gpu in table[model]))[:4]
-    raise InputError(
-        message, f"Did you mean {_either(names)}? If not, give {_ASK_THE_CARD}." if names else f"Give {_ASK_THE_CARD}."
-    )
+    if not names:
+        return InputError(message, f"Give {_ASK_THE_CARD}.")
+    return InputError(message, f"Did you mean {_either(names)}? If not, give {_ASK_THE_CARD}.")
 
 
-def _checked(database: Database, capability: Capability) -> Capability:
-    """Let a generation newer than the tables through, but not a CUDA version or a slip within those that they cover."""
-    known = {gpu.capability for entries in _table(database).values() for _, gpu in entries}
+def _check_capability(database: Database, capability: Capability) -> Capability:
+    """Return a capability that is known or newer than the tables. Refuse a CUDA version or a slip."""
+    known = {gpu.capability for gpu in database.gpus}
     if capability in known or capability.major > max(known).major or database.cuda.architecture(capability):
         return capability
     raise InputError(
@@ -171,4 +193,7 @@ def _checked(database: Database, capability: Capability) -> Capability:
 
 
 def _either(choices: list[str]) -> str:
-    return " or ".join(filter(None, (", ".join(choices[:-1]), choices[-1])))
+    """Join choices as "a, b or c"."""
+    if len(choices) == 1:
+        return choices[0]
+    return f"{', '.join(choices[:-1])} or {choices[-1]}"

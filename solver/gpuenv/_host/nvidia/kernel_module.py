@@ -17,6 +17,8 @@ _DISPLAY_CLASS = "0x03"  # NVIDIA also makes audio functions, bridges and switch
 
 @dataclass(frozen=True)
 class Kernel:
+    """What /sys, /proc and /dev show of NVIDIA's cards and kernel module."""
+
     cards: tuple[str | None, ...] = ()  # for each NVIDIA GPU on the PCI bus, the module that holds it
     sees_bus: bool = False  # whether no cards means that there are none
     module: str | None = None  # the version of the loaded nvidia module
@@ -25,15 +27,11 @@ class Kernel:
 
 
 def read_kernel(machine: Machine) -> Kernel:
+    """Read what the kernel shows. On other systems than Linux the result is empty."""
     if machine.system != "linux":
         return Kernel()
     devices = glob_or_empty(machine.path("/sys/bus/pci/devices"))
-    cards = tuple(
-        os.path.basename(os.readlink(device / "driver")) if os.path.islink(device / "driver") else None
-        for device in devices
-        if read_or_empty(device / "vendor").strip() == _NVIDIA
-        and read_or_empty(device / "class").startswith(_DISPLAY_CLASS)
-    )
+    cards = tuple(_module_holding(device) for device in devices if _is_nvidia_gpu(device))
     first_line = machine.read("/proc/driver/nvidia/version").partition("\n")[0]
     module = re.search(DRIVER_VERSION, first_line or machine.read("/sys/module/nvidia/version"))
     return Kernel(
@@ -44,3 +42,14 @@ def read_kernel(machine: Machine) -> Kernel:
         has_devices=bool(glob_or_empty(machine.path("/dev"), "nvidia[0-9]*")),
         information=tuple(gpu / "information" for gpu in glob_or_empty(machine.path("/proc/driver/nvidia/gpus"))),
     )
+
+
+def _is_nvidia_gpu(device: Path) -> bool:
+    is_nvidia = read_or_empty(device / "vendor").strip() == _NVIDIA
+    return is_nvidia and read_or_empty(device / "class").startswith(_DISPLAY_CLASS)
+
+
+def _module_holding(device: Path) -> str | None:
+    """Return the name of the kernel module that is bound to a PCI device."""
+    link = device / "driver"
+    return os.path.basename(os.readlink(link)) if os.path.islink(link) else None

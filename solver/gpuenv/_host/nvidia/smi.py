@@ -1,4 +1,4 @@
-"""Reading the layouts of nvidia-smi: its table, -L, -q, XML and CSV. No I/O.
+"""Reading the layouts of nvidia-smi: its table, -L, -q, XML and CSV.
 
 Each reader takes text whose runs of spaces are collapsed, so none depends on columns.
 """
@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Sequence
-from itertools import pairwise
 
 from gpuenv._catalog.database import Database
 from gpuenv._core.model import Capability, Gpu
@@ -41,34 +40,43 @@ _CAPABILITY = re.compile(r"[1-9]\d?\.\d")
 
 
 def _name(text: str) -> str | None:
-    """Without the driver's words for not knowing."""
+    """Return a GPU's name, or None for the driver's words for not knowing it."""
     return None if re.fullmatch(r"\[.*\]|ERR!|N/A|Unknown Error|", text.strip()) else text.strip()
 
 
 def _spans(found: Sequence[re.Match[str]], end: int) -> Iterator[tuple[re.Match[str], int]]:
-    """Each match, and where the next one starts."""
-    return zip(found, [*(after.start() for _, after in pairwise(found)), end], strict=False)
+    """Yield each match, and where the next one starts."""
+    ends = [match.start() for match in found[1:]] + [end]
+    return zip(found, ends, strict=False)
 
 
 def table_gpus(text: str) -> list[Gpu]:
+    """Return the GPUs in the table that plain nvidia-smi prints."""
     gpus: dict[str, Gpu] = {}  # by index: a table may be cut and pasted twice
     for row, end in _spans(list(_ROW.finditer(text)), len(text)):
         usage = _USAGE.search(text, row.end(), min(end, row.end() + 200))
-        gpus.setdefault(row[1], Gpu(_name(row[2]), None, int(usage[1]) or None if usage else None))
+        memory = int(usage[1]) if usage else 0
+        gpus.setdefault(row[1], Gpu(_name(row[2]), None, memory or None))
     return list(gpus.values())
 
 
 def listed_gpus(text: str) -> list[Gpu]:
-    """From -L, and from PyTorch's collect_env, which repeats it."""
-    return list({found[0].partition(":")[0]: Gpu(_name(found[1]), None) for found in _LISTED.finditer(text)}.values())
+    """Return the GPUs in the output of -L, or in PyTorch's collect_env, which repeats it."""
+    gpus = {}  # by index: the list may be there twice
+    for found in _LISTED.finditer(text):
+        index = found[0].partition(":")[0]
+        gpus[index] = Gpu(_name(found[1]), None)
+    return list(gpus.values())
 
 
 def queried_gpus(text: str) -> list[Gpu]:
-    """From -q, with or without -x. A GPU's own memory is more than that of any MIG device listed under it."""
-    return [
-        Gpu(_name(product[1]), None, max(map(int, _TOTAL.findall(text, product.end(), end)), default=None))
-        for product, end in _spans(list(_PRODUCT.finditer(text))[:_MOST_GPUS], len(text))
-    ]
+    """Return the GPUs in the output of -q, with or without -x."""
+    gpus = []
+    for product, end in _spans(list(_PRODUCT.finditer(text))[:_MOST_GPUS], len(text)):
+        # A GPU's own memory is more than that of any MIG device listed under it.
+        memory = max(map(int, _TOTAL.findall(text, product.end(), end)), default=None)
+        gpus.append(Gpu(_name(product[1]), None, memory))
+    return gpus
 
 
 def _cells(line: str) -> list[str]:
@@ -76,59 +84,86 @@ def _cells(line: str) -> list[str]:
 
 
 def _header(line: str) -> list[str] | None:
-    """The meaning of each column, from the header or from the command that was pasted along with the rows."""
+    """Return the meaning of each column, if the line is a CSV header or the command that printed the rows."""
     command = re.search(r"--query-gpu[= ][\"']?([\w.,]+)", line)
     columns = [re.sub(r" ?\[[^]]{0,9}\]$", "", cell).lower() for cell in _cells(command[1] if command else line)]
-    is_header = any(column in _FIELDS for column in columns) and all(re.fullmatch(r"[\w.-]*", c) for c in columns)
-    # A list of processes names the GPU of each, which is no list of GPUs.
-    fields = {} if "pid" in columns else _FIELDS
-    return [fields.get(column, "") for column in columns] if is_header else None
+    if not any(column in _FIELDS for column in columns):
+        return None
+    if not all(re.fullmatch(r"[\w.-]*", column) for column in columns):
+        return None
+    if "pid" in columns:  # a list of processes names the GPU of each, which is no list of GPUs
+        return [""] * len(columns)
+    return [_FIELDS.get(column, "") for column in columns]
 
 
-def _guess(cells: Sequence[str], database: Database) -> dict[str, str]:
-    """What a row without a header holds. A doubt is left out: without units, 250.00 may be watts."""
+def _guess_row(cells: Sequence[str], database: Database) -> dict[str, str]:
+    """Return the fields of a row that has no header. A field that several cells could be is left out."""
     if any(re.search(r"[a-z]{3,} [a-z]{2,}", cell) for cell in cells):  # prose
         return {}
-    words = (cell for cell in cells if re.search(r"[A-Za-z]", cell) and len(cell) < 80)
-    # "P0" and the like are power states, which the lookup would take for Tesla cards.
-    name = next((c for c in words if _BRANDED.fullmatch(c) or (len(c) > 2 and find(database, c))), None)
-    drivers = [cell for cell in cells if re.fullmatch(DRIVER, cell) and not re.fullmatch(r"\d+\.00", cell)]
-    sized = [cell for cell in cells if re.fullmatch(r"\d{4,7} ?MiB", cell)]
     candidates = {
-        "driver": [driver for driver in drivers if driver.count(".") == 2] or drivers,
+        "driver": _driver_cells(cells),
         "capability": [cell for cell in cells if _CAPABILITY.fullmatch(cell)],
-        "memory": [max(sized, key=_number)] if sized else [cell for cell in cells if re.fullmatch(r"\d{4,6}", cell)],
+        "memory": _memory_cells(cells),
     }
     row = {key: found[0] for key, found in candidates.items() if len(found) == 1}
-    if name and find(database, name):
+    name = next((cell for cell in cells if _is_gpu_name(cell, database)), None)
+    if name is None:
+        return row if "driver" in row and len(row) == len(cells) else {}
+    if find(database, name):
         row.pop("capability", None)  # the name is surer than a number that may be anything
-    if name:
-        return {**row, "name": name}
-    return row if "driver" in row and len(row) == len(cells) else {}
+    return {**row, "name": name}
+
+
+def _is_gpu_name(cell: str, database: Database) -> bool:
+    """Tell whether a cell without a header names a GPU."""
+    if len(cell) >= 80 or not re.search(r"[A-Za-z]", cell):
+        return False
+    # "P0" and the like are power states, which the lookup would take for Tesla cards.
+    return bool(_BRANDED.fullmatch(cell) or (len(cell) > 2 and find(database, cell)))
+
+
+def _driver_cells(cells: Sequence[str]) -> list[str]:
+    """Return the cells that may be the driver's version. Without units, 250.00 is more likely watts."""
+    versions = [cell for cell in cells if re.fullmatch(DRIVER, cell) and not re.fullmatch(r"\d+\.00", cell)]
+    in_three_parts = [version for version in versions if version.count(".") == 2]
+    return in_three_parts or versions
+
+
+def _memory_cells(cells: Sequence[str]) -> list[str]:
+    """Return the cells that may be the total memory: the largest in MiB, or else every number of that size."""
+    with_unit = [cell for cell in cells if re.fullmatch(r"\d{4,7} ?MiB", cell)]
+    if with_unit:
+        return [max(with_unit, key=_number)]
+    return [cell for cell in cells if re.fullmatch(r"\d{4,6}", cell)]
 
 
 def _number(cell: str) -> int:
+    """Return the number that a cell starts with, or 0."""
     found = re.match(r"\d{1,7}", cell)
     return int(found[0]) if found else 0
 
 
 def _rows(text: str, database: Database, *, guess: bool) -> Iterator[dict[str, str]]:
+    """Yield the fields of each CSV row in the text."""
     header: list[str] = []
-    for line in (line for line in text.split("\n") if len(line) < _LONGEST_ROW and line.strip(" ,;")):
+    for line in text.split("\n"):
+        if len(line) >= _LONGEST_ROW or not line.strip(" ,;"):
+            continue
         cells = _cells(line)
         if columns := _header(line):
             header = columns
         elif len(cells) == len(header):
-            if _is_value(row := dict(zip(header, cells, strict=True)), database):
+            row = dict(zip(header, cells, strict=True))
+            if _is_data_row(row, database):
                 yield row
-        elif guess and "|" not in line and (row := _guess(cells, database)):
+        elif guess and "|" not in line and (row := _guess_row(cells, database)):
             yield row
         elif "name" in header and len(cells) > len(header) and any(re.fullmatch(DRIVER, cell) for cell in cells):
             yield {"name": ""}  # a damaged row is still a card
 
 
-def _is_value(row: dict[str, str], database: Database) -> bool:
-    """A row under a header, and not the prompt or remark that follows the last one."""
+def _is_data_row(row: dict[str, str], database: Database) -> bool:
+    """Tell whether a line under a header is a row, and not the prompt or remark that follows the last one."""
     name = row.get("name", "")
     return bool(
         re.fullmatch(DRIVER, row.get("driver", ""))
@@ -140,17 +175,14 @@ def _is_value(row: dict[str, str], database: Database) -> bool:
 
 
 def csv_gpus(text: str, database: Database, *, guess: bool) -> tuple[list[Gpu], str | None]:
-    """From --query-gpu: the GPUs and the driver. With `guess`, also from rows that have no header."""
+    """Return the GPUs and the driver in the output of --query-gpu. With `guess`, read rows without a header too."""
     rows = list(_rows(text, database, guess=guess))
     drivers = [row["driver"] for row in rows if re.fullmatch(DRIVER, row.get("driver", ""))]
-    gpus = [
-        Gpu(
-            _name(row.get("name", "")),
-            Capability.parse(row["capability"]) if _CAPABILITY.fullmatch(row.get("capability", "")) else None,
-            _number(row.get("memory", "")) or None,
-        )
-        for row in rows
-        if "name" in row or "capability" in row
-    ]
+    gpus = [_gpu_in_row(row) for row in rows if "name" in row or "capability" in row]
     # Rows of several machines may have been joined, and the oldest driver is the one to go by.
     return gpus, min(drivers, key=lambda driver: tuple(map(int, driver.split("."))), default=None)
+
+
+def _gpu_in_row(row: dict[str, str]) -> Gpu:
+    capability = Capability.parse(row["capability"]) if _CAPABILITY.fullmatch(row.get("capability", "")) else None
+    return Gpu(_name(row.get("name", "")), capability, _number(row.get("memory", "")) or None)

@@ -14,7 +14,7 @@ from gpuenv._host.machine import Machine
 
 
 def _prefixes(machine: Machine, *variables: str) -> Iterator[Path]:
-    """Where a toolkit may be, the user's own choice first."""
+    """Yield the folders where a toolkit may be, the user's own choice first."""
     found = [machine.path(machine.environ[name]) for name in variables if machine.environ.get(name)]
     if nvcc := machine.which("nvcc"):
         found.append(Path(os.path.realpath(nvcc)).parent.parent)
@@ -24,10 +24,12 @@ def _prefixes(machine: Machine, *variables: str) -> Iterator[Path]:
 
 
 def _in_prefix(prefix: Path, library: str) -> list[Path]:
+    """Return the files of a library in a toolkit's folder."""
     return [file for folder in ("lib64", "lib") for file in glob_or_empty(prefix / folder, f"{library}.so*")]
 
 
 def _for_loader(machine: Machine, library: str) -> Iterator[Path]:
+    """Yield the files of a library in LD_LIBRARY_PATH and in the loader's cache."""
     for folder in filter(None, machine.environ.get("LD_LIBRARY_PATH", "").split(":")):
         yield from glob_or_empty(machine.path(folder), f"{library}.so*")
     # The cache ends in a table of paths, each closed by a zero byte.
@@ -37,17 +39,19 @@ def _for_loader(machine: Machine, library: str) -> Iterator[Path]:
 
 
 def _file_version(file: Path, parts: int) -> str | None:
-    """The version in the name of the file that a library's links lead to."""
+    """Return the first numbers of the version in the name of the file that a library's links lead to."""
     found = re.search(r"\.so\.(\d+(?:\.\d+)+)$", os.path.realpath(file))
     return ".".join(found[1].split(".")[:parts]) if found and os.path.exists(file) else None
 
 
 def _define(header: str, name: str) -> int | None:
+    """Return the number that a C header defines a macro as."""
     found = re.search(rf"^[ \t]*#[ \t]*define[ \t]+{name}[ \t]+(\d+)", header, re.MULTILINE)
     return int(found[1]) if found else None
 
 
 def _cuda_in(prefix: Path) -> Iterator[str | None]:
+    """Yield the CUDA version by each kind of file in a toolkit's folder, the surest first."""
     try:
         stated = str(json.loads(read_or_empty(prefix / "version.json"))["cuda"]["version"])
     except (ValueError, LookupError, TypeError):
@@ -60,6 +64,7 @@ def _cuda_in(prefix: Path) -> Iterator[str | None]:
 
 
 def _cudnn_header(prefix: Path) -> str | None:
+    """Return the cuDNN version in the headers under a folder."""
     for name in ("cudnn_version.h", "cudnn.h"):
         header = read_or_empty(prefix / "include" / name)
         parts = [_define(header, f"CUDNN_{part}") for part in ("MAJOR", "MINOR", "PATCHLEVEL")]
@@ -69,20 +74,21 @@ def _cudnn_header(prefix: Path) -> str | None:
 
 
 def _cudnn_in(prefix: Path) -> Iterator[str | None]:
+    """Yield the cuDNN version by each kind of file in a folder, the surest first."""
     # The library is what runs; a header can be left over from another release.
     yield from (_file_version(file, 3) for file in _in_prefix(prefix, "libcudnn"))
     yield _cudnn_header(prefix)
 
 
 def system_cuda(machine: Machine) -> str | None:
-    """As major.minor."""
+    """Return the version of the system's CUDA toolkit, as major.minor."""
     installed = chain.from_iterable(map(_cuda_in, _prefixes(machine, "CUDA_HOME", "CUDA_PATH")))
     loadable = (_file_version(file, 2) for file in _for_loader(machine, "libcudart"))
     return next(filter(None, chain(installed, loadable)), None)
 
 
 def system_cudnn(machine: Machine) -> str | None:
-    """As major.minor.patch."""
+    """Return the version of the system's cuDNN, as major.minor.patch."""
     installed = chain.from_iterable(map(_cudnn_in, _prefixes(machine, "CUDNN_PATH", "CUDA_HOME", "CUDA_PATH")))
     loadable = (_file_version(file, 3) for file in _for_loader(machine, "libcudnn"))
     return next(filter(None, chain(installed, loadable)), None) or _cudnn_header(machine.path("/usr"))
