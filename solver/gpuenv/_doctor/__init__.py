@@ -1,4 +1,5 @@
-"""Finding the cause of a broken GPU setup in an environment or a program's folder. Nothing here changes a file.
+"""Find the cause of a broken GPU setup. Nothing here changes a file.
 
-The examinations are imported on use: judging an error text needs none of the readers of binaries.
+`files` examines an environment or a program's folder, and `logs` reads an error text. `examine` holds the entry
+points of the first, and `model` the results that both give.
 """

@@ -73,7 +73,7 @@ def test_what_is_no_text_is_refused(data, problem, tmp_path):
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
 def test_both_ends_of_a_long_log_are_read_and_the_gap_is_told(encoding, explain, tmp_path, monkeypatch):
-    monkeypatch.setattr(reading, "END", 2**16)
+    monkeypatch.setattr(reading, "END_SIZE", 2**16)
     first, last = TEXT.splitlines()[2:]
     (tmp_path / "log").write_text(f"{first}\n" + f"{'step ' * 20}\n" * 5000 + last, encoding=encoding)
     found = explain(read_log(str(tmp_path / "log")))

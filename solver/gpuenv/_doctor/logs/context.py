@@ -1,10 +1,10 @@
-"""What the flags and the text together say about the machine and the builds."""
+"""Work out what a log and the command's flags together say about the machine and the builds."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import islice
 
 from packaging.utils import canonicalize_name
@@ -17,196 +17,272 @@ from gpuenv._doctor.logs.text import WRAP, Log
 from gpuenv._host.nvidia.gpu_names import with_capability
 from gpuenv._host.nvidia.pasted_output import read_transcript
 
-_OF_BUILD = ("version", "variant", "build_cuda", "archs")
-_OF_HOST = ("driver", "glibc", "system_cuda", "system_cudnn")
-# Only with its brand: a bare "T4" or "A10" may be anything.
-_CARD = re.compile(
+_BUILD_FIELDS = ("version", "variant", "build_cuda", "archs")
+_HOST_FIELDS = ("driver", "glibc", "system_cuda", "system_cudnn")
+# A card's name counts only with its brand: a bare "T4" or "A10" may be anything.
+_CARD_NAME = re.compile(
     r"(?<![a-z0-9])(?:(?:quadro )?(?:rtx|gtx) ?(?:pro )?a?\d{3,4}(?: ?(?:ti|super|ada))?"
     r"|(?:tesla|quadro|nvidia) [a-z]{1,2}\d{1,4}s?|titan (?:rtx|xp|v))(?![a-z0-9])",
     re.IGNORECASE | re.ASCII,
 )
-_LISTED = re.compile(r"([A-Za-z][\w-]{1,40}) +(\d{1,3}\.\d{1,3}\.\d{1,3})(?:\+(cpu|cu\d{2,3}))?(?:\s|$)")
-
-
-def _known(values: Mapping[str, str | None]) -> dict[str, str]:
-    return {name: value for name, value in values.items() if value}
+# A row of `pip list` or `conda list`: the name, the version and the variant.
+_LISTED_PACKAGE = re.compile(r"([A-Za-z][\w-]{1,40}) +(\d{1,3}\.\d{1,3}\.\d{1,3})(?:\+(cpu|cu\d{2,3}))?(?:\s|$)")
 
 
 @dataclass(frozen=True)
 class LogContext:
-    """Flags outrank the text, and the text outranks what was only assumed."""
+    """The machine and the builds that a log comes from. Flags outrank the text, and the text outranks assumptions."""
 
     database: Database
     host: Host
     request: Request
-    values: Mapping[str, str]  # about the machine
-    stated: Mapping[str, Mapping[str, str]]  # about each framework's build
-    mentions: tuple[tuple[int, str], ...]  # the lines that speak of a framework, in order
+    values: Mapping[str, str]  # the template fields about the machine
+    build_values: Mapping[str, Mapping[str, str]]  # what the text states about each framework's build
+    mentions: tuple[tuple[int, str], ...]  # each line that speaks of a framework, with that framework, in order
 
     def framework_at(self, line: int) -> str | None:
-        """Whose error stands at a line: the last framework that the text named, of those asked about."""
-        wished = [wish.framework for wish in self.request.frameworks]
-        named = [(at, name) for at, name in self.mentions if not wished or name in wished or at == line]
-        earlier = [name for at, name in named if at <= line]
-        return earlier[-1] if earlier else named[0][1] if named else next(iter(wished), None)
+        """Return the framework whose error stands at a line: the last one that the text named before it.
 
-    def wish(self, framework: str) -> FrameworkSpec:
-        wish = next((wish for wish in self.request.frameworks if wish.framework == framework), FrameworkSpec(framework))
-        stated = self.stated.get(framework, {})
-        if "version" not in stated or not wish.accepts(stated["version"]):
-            return wish
-        return FrameworkSpec(framework, f"=={stated['version']}.*", wish.variant or stated.get("variant"))
+        If the user named frameworks, another counts only on that very line.
+        """
+        requested = [spec.framework for spec in self.request.frameworks]
+        mentions = [(at, name) for at, name in self.mentions if not requested or name in requested or at == line]
+        earlier = [name for at, name in mentions if at <= line]
+        if earlier:
+            return earlier[-1]
+        if mentions:
+            return mentions[0][1]
+        return requested[0] if requested else None
 
-    def builds(self, framework: str) -> list[Build]:
-        """The builds that the program may have been, likeliest first. None unless its release is known."""
-        wish, stated = self.wish(framework), self.stated.get(framework, {})
-        if not wish.specifier.startswith("=="):
+    def spec_of(self, framework: str) -> FrameworkSpec:
+        """Return what the user said of a framework, narrowed to the release in the text if the two agree."""
+        requested = (spec for spec in self.request.frameworks if spec.framework == framework)
+        spec = next(requested, FrameworkSpec(framework))
+        stated = self.build_values.get(framework, {})
+        if "version" not in stated or not spec.accepts(stated["version"]):
+            return spec
+        return FrameworkSpec(framework, f"=={stated['version']}.*", spec.variant or stated.get("variant"))
+
+    def possible_builds(self, framework: str) -> list[Build]:
+        """Return the builds that may have written the log, likeliest first. It is empty unless the release is known."""
+        spec = self.spec_of(framework)
+        if not spec.specifier.startswith("=="):
             return []
-        cuda = self.request.cuda or stated.get("build_cuda")
+        cuda = self.request.cuda or self.build_values.get(framework, {}).get("build_cuda")
+        request = replace(self.request, cuda=cuda)
         sources = (self.values["source"],) if "source" in self.values else self.request.sources
-        builds = [
-            build
-            for build in self.database.framework(framework).builds
-            if wish.accepts(build.version)
-            if build.platform == self.host.platform and build.source in sources
-            if replace(self.request, cuda=cuda).accepts_cuda(build.cuda)
-            # A wheel from PyPI reports the same local version as its twin on the publisher's index.
-            if wish.variant in (None, build.variant) or (build.source == "pypi" and _variant(build) == wish.variant)
-        ]
-        if len({parse_version(build.version).release[:2] for build in builds}) > 1:
+        builds = []
+        for build in self.database.framework(framework).builds:
+            is_offered = build.platform == self.host.platform and build.source in sources
+            if is_offered and _fits_spec(build, spec) and request.accepts_cuda(build.cuda):
+                builds.append(build)
+        minor_releases = {parse_version(build.version).release[:2] for build in builds}
+        if len(minor_releases) > 1:
             return []
         builds.sort(key=lambda build: parse_version(build.version), reverse=True)
-        return sorted(
-            builds, key=lambda b: (b.cuda is None, b.source != "pypi", b.source == "conda", SOURCES.index(b.source))
-        )
+        return sorted(builds, key=_likeliest_first)
 
-    def targets(self, framework: str) -> frozenset[CodeTarget]:
-        """The GPU code that the text itself lists for a build."""
-        words = re.findall(r"(sm|compute)_([1-9]\d\d?[af]?)", self.stated.get(framework, {}).get("archs", "").lower())
-        return frozenset(CodeTarget.parse(number if kind == "sm" else f"ptx{number}") for kind, number in words)
+    def listed_targets(self, framework: str) -> frozenset[CodeTarget]:
+        """Return the GPU code that the text itself lists for a framework's build."""
+        listing = self.build_values.get(framework, {}).get("archs", "").lower()
+        targets = re.findall(r"(sm|compute)_([1-9]\d\d?[af]?)", listing)
+        return frozenset(CodeTarget.parse(number if kind == "sm" else f"ptx{number}") for kind, number in targets)
 
-    def about(self, framework: str | None) -> dict[str, str]:
-        """The fields that hold for any message of a framework."""
+    def values_for(self, framework: str | None) -> dict[str, str]:
+        """Return the template fields that hold for any message of a framework."""
         values = dict(self.values)
         if framework:
-            builds = self.builds(framework)
-            # Of several possible builds, only what they agree on is known.
-            alike = {
-                "version": {build.version for build in builds},
-                "build_cuda": {build.cuda for build in builds if build.cuda},
-                "build_cudnn": {(build.cudnn or "").removeprefix("==") for build in builds if build.cuda},
-            }
-            values |= {"framework": framework, **self.stated.get(framework, {})}
-            values |= {name: value for name, found in alike.items() if len(found) == 1 and (value := found.pop())}
+            values["framework"] = framework
+            values |= self.build_values.get(framework, {})
+            values |= _agreed_values(self.possible_builds(framework))
         if self.request.cuda and "." in self.request.cuda:
             values["build_cuda"] = self.request.cuda
         return values
 
 
-def _variant(build: Build) -> str:
-    return f"cu{build.cuda.replace('.', '')}" if build.cuda else "cpu"
+def _fits_spec(build: Build, spec: FrameworkSpec) -> bool:
+    """Tell whether a build has the version and the variant of a spec."""
+    if not spec.accepts(build.version):
+        return False
+    if spec.variant in (None, build.variant):
+        return True
+    # A wheel from PyPI reports the same local version as its twin on the publisher's index.
+    reported = f"cu{build.cuda.replace('.', '')}" if build.cuda else "cpu"
+    return build.source == "pypi" and reported == spec.variant
 
 
-def _clues(log: Log, catalog: Catalog) -> Iterator[tuple[int, str | None, dict[str, str]]]:
-    """In the order of the data, so that the surer wordings come first."""
-    for clue in catalog.clues:
-        for pattern in clue.patterns:
-            for match in pattern.find(log):
-                yield match.first, clue.framework, {**clue.values, **match.values}
+def _likeliest_first(build: Build) -> tuple[bool, bool, bool, int]:
+    """Return a sort key: GPU builds before CPU builds, and among them PyPI's first and conda's last."""
+    return build.cuda is None, build.source != "pypi", build.source == "conda", SOURCES.index(build.source)
 
 
-def _listed(log: Log, database: Database, named: Collection[str]) -> Iterator[tuple[str, dict[str, str]]]:
-    """The releases in a pasted `pip list` or `conda list`, of the frameworks that the log is about."""
-    packages = {
-        package: name
-        for name in named
-        for package in (name, *database.framework(name).names("pypi"), *database.framework(name).names("conda"))
+def _agreed_values(builds: Collection[Build]) -> dict[str, str]:
+    """Return the fields that are the same for all of the possible builds."""
+    gpu_builds = [build for build in builds if build.cuda]
+    candidates: dict[str, set[str | None]] = {
+        "version": {build.version for build in builds},
+        "build_cuda": {build.cuda for build in gpu_builds},
+        "build_cudnn": {(build.cudnn or "").removeprefix("==") for build in gpu_builds},
     }
-    for line in log.lines if packages else ():
-        if (row := _LISTED.match(line)) and (framework := packages.get(canonicalize_name(row[1]))):
-            yield framework, _known({"version": row[2], "variant": row[3]})
+    return without_empty({name: values.pop() for name, values in candidates.items() if len(values) == 1})
 
 
-def _named_gpus(log: Log, database: Database) -> list[Gpu]:
-    """A card that the text names in passing. Where it names different kinds, it does not say which one failed."""
-    names = dict.fromkeys(islice((name for line in log.lines for name in _CARD.findall(line)), 200))
-    gpus = [gpu for name in names if (gpu := _gpu({"gpu": name}, database))]
-    return gpus[:1] if len({gpu.capability for gpu in gpus}) == 1 else []
+def without_empty(values: Mapping[str, str | None]) -> dict[str, str]:
+    """Return the fields that have a value."""
+    return {name: value for name, value in values.items() if value}
 
 
-def _gpu(values: Mapping[str, str], database: Database) -> Gpu | None:
+@dataclass
+class _LogStatements:
+    """What the text alone says. The first statement of a value stands."""
+
+    values: dict[str, str] = field(default_factory=dict)
+    gpus: list[Gpu] = field(default_factory=list)
+    build_values: dict[str, dict[str, str]] = field(default_factory=dict)
+    mentions: list[tuple[int, str]] = field(default_factory=list)
+
+    def add_pasted_host(self, log: Log, database: Database) -> None:
+        """Add what the output of nvidia-smi or of PyTorch's collect_env says, if the text holds it."""
+        if "nvidia-smi" not in log.squashed and "pytorchversion:" not in log.squashed:
+            return
+        for host in read_transcript("\n".join(log.lines).replace(WRAP, ""), "linux-64", database):
+            gpus = [gpu for gpu in host.gpus if gpu.capability]
+            if host.driver or gpus:
+                self.values |= without_empty({**_known_fields(host), "driver_cuda": host.cuda})
+                self.gpus += gpus
+                return
+
+    def add_clues(self, log: Log, catalog: Catalog, database: Database) -> None:
+        """Add what the clues find. They are tried in the order of the data, which has the surer wordings first."""
+        for clue in catalog.clues:
+            for pattern in clue.patterns:
+                for match in pattern.find(log):
+                    values = {**clue.values, **match.values}
+                    self.values = values | self.values
+                    if gpu := _identify_gpu(values, database):
+                        self.gpus.append(gpu)
+                    if clue.framework:
+                        self.mentions.append((match.first_line, clue.framework))
+                        self._add_build_values(clue.framework, values)
+
+    def _add_build_values(self, framework: str, values: Mapping[str, str]) -> None:
+        """Add a statement about a framework's build, unless it is about another release than an earlier one."""
+        new = {name: value for name, value in values.items() if name in _BUILD_FIELDS}
+        earlier = self.build_values.get(framework, {})
+        if "version" in new and "version" in earlier and new["version"] != earlier["version"]:
+            return
+        self.build_values[framework] = new | earlier
+
+    def add_package_list(self, log: Log, request: Request, database: Database) -> None:
+        """Add the releases in a pasted `pip list` or `conda list`, for the frameworks that the log is about."""
+        frameworks = {*self.build_values, *(spec.framework for spec in request.frameworks)}
+        for framework, release in _listed_releases(log, frameworks, database):
+            earlier = self.build_values.get(framework, {})
+            if "version" not in earlier:
+                self.build_values[framework] = release | earlier
+
+
+def read_context(
+    log: Log, host: Host | None, request: Request | None, catalog: Catalog, database: Database
+) -> LogContext:
+    """Combine what a log says with the host and the request that the user gave."""
+    request = request or Request(())
+    stated = _LogStatements()
+    stated.add_pasted_host(log, database)
+    stated.add_clues(log, catalog, database)
+    stated.add_package_list(log, request, database)
+    host = _merge_host(host, stated.values, stated.gpus or _gpus_named_in_passing(log, database), database)
+
+    values = {name: stated.values.get(name) for name in ("python", "source", "cudnn")}
+    if re.fullmatch(r"\d\.\d+", request.python or ""):
+        values["python"] = request.python
+    if len(request.sources) == 1:
+        values["source"] = request.sources[0]
+    return LogContext(
+        database=database,
+        host=host,
+        request=request,
+        values=_host_values(host) | without_empty(values),
+        build_values=stated.build_values,
+        mentions=tuple(sorted(stated.mentions)),
+    )
+
+
+def _listed_releases(log: Log, frameworks: Collection[str], database: Database) -> Iterator[tuple[str, dict[str, str]]]:
+    """Yield each of some frameworks that a row of a package list names, with its version and variant."""
+    if not frameworks:
+        return
+    framework_of = {}
+    for name in frameworks:
+        framework = database.framework(name)
+        framework_of |= dict.fromkeys((name, *framework.names("pypi"), *framework.names("conda")), name)
+    for line in log.lines:
+        row = _LISTED_PACKAGE.match(line)
+        if row and (package := canonicalize_name(row[1])) in framework_of:
+            yield framework_of[package], without_empty({"version": row[2], "variant": row[3]})
+
+
+def _gpus_named_in_passing(log: Log, database: Database) -> list[Gpu]:
+    """Return the card that the text names. If it names different kinds, it does not say which one failed."""
+    names = (name for line in log.lines for name in _CARD_NAME.findall(line))
+    gpus = []
+    for name in dict.fromkeys(islice(names, 200)):
+        if gpu := _identify_gpu({"gpu": name}, database):
+            gpus.append(gpu)
+    return [gpus[0]] if len({gpu.capability for gpu in gpus}) == 1 else []
+
+
+def _identify_gpu(values: Mapping[str, str], database: Database) -> Gpu | None:
+    """Return the GPU that the fields `gpu` and `capability` describe, if its capability can be told."""
     name = " ".join(values.get("gpu", "").split()) or None
     capability = Capability.parse(values["capability"]) if "capability" in values else None
     gpu = with_capability(database, Gpu(name, capability))
     return gpu if gpu.capability else None
 
 
-def _host(given: Host | None, told: Mapping[str, str], gpus: list[Gpu], database: Database) -> Host:
+def _known_fields(host: Host) -> dict[str, str]:
+    """Return a host's platform and versions, without those that were only assumed."""
+    return without_empty(
+        {name: getattr(host, name) for name in ("platform", *_HOST_FIELDS) if name not in host.assumed}
+    )
+
+
+def _merge_host(given: Host | None, stated: Mapping[str, str], gpus: list[Gpu], database: Database) -> Host:
+    """Return the host that the flags gave, with its gaps filled from what the text states."""
     host = given or Host("linux-64", assumed=("platform",))
-    known = {name: None if name in host.assumed else getattr(host, name) for name in ("platform", *_OF_HOST)}
-    found = {name: value or told.get(name) for name, value in known.items()}
-    platform = found["platform"] or host.platform
-    named = {gpu.capability for gpu in gpus if gpu.name}
+    from_flags = _known_fields(host)
+    known = without_empty(stated) | from_flags
+    platform = known.get("platform", host.platform)
     host = replace(
         host,
         platform=platform,
-        glibc=found["glibc"] or database.defaults.glibc if platform.startswith("linux") else None,
-        driver=found["driver"],
-        system_cuda=found["system_cuda"],
-        system_cudnn=found["system_cudnn"],
-        gpus=host.gpus or tuple(dict.fromkeys(gpu for gpu in gpus if gpu.name or gpu.capability not in named)),
-        assumed=tuple(name for name in ("platform", "glibc") if not found[name]),
+        glibc=known.get("glibc", database.defaults.glibc) if platform.startswith("linux") else None,
+        driver=known.get("driver"),
+        system_cuda=known.get("system_cuda"),
+        system_cudnn=known.get("system_cudnn"),
+        gpus=host.gpus or _distinct_gpus(gpus),
+        assumed=tuple(name for name in ("platform", "glibc") if name not in known),
     )
-    native = database.cuda.native(host.driver, host.system) if host.driver else None
-    own = host.cuda if known["driver"] else told.get("driver_cuda")
-    return replace(host, cuda=own or (native.version if native else None))
+    cuda = host.cuda if "driver" in from_flags else known.get("driver_cuda")
+    if not cuda and host.driver and (toolkit := database.cuda.native(host.driver, host.system)):
+        cuda = toolkit.version
+    return replace(host, cuda=cuda)
+
+
+def _distinct_gpus(gpus: list[Gpu]) -> tuple[Gpu, ...]:
+    """Drop repeats. A bare capability repeats a named card of that capability."""
+    named = {gpu.capability for gpu in gpus if gpu.name}
+    return tuple(dict.fromkeys(gpu for gpu in gpus if gpu.name or gpu.capability not in named))
 
 
 def _host_values(host: Host) -> dict[str, str]:
-    values = {name: getattr(host, name) for name in _OF_HOST if name not in host.assumed}
-    values |= {"driver_cuda": host.cuda, "system": None if "platform" in host.assumed else host.system}
-    if len({gpu.capability for gpu in host.gpus}) == 1 and (capability := host.gpus[0].capability):
-        values |= {"gpu": str(host.gpus[0]), "capability": str(capability)}
-    return _known(values)
-
-
-def _pasted(log: Log, database: Database) -> tuple[dict[str, str], list[Gpu]]:
-    """What the output of nvidia-smi or collect_env in the text says."""
-    if "nvidia-smi" not in log.squashed and "pytorchversion:" not in log.squashed:
-        return {}, []
-    for host in read_transcript("\n".join(log.lines).replace(WRAP, ""), "linux-64", database):
-        if host.driver or any(gpu.capability for gpu in host.gpus):
-            values = {name: getattr(host, name) for name in ("platform", *_OF_HOST) if name not in host.assumed}
-            return _known({**values, "driver_cuda": host.cuda}), [gpu for gpu in host.gpus if gpu.capability]
-    return {}, []
-
-
-def read_scene(
-    log: Log, host: Host | None, request: Request | None, catalog: Catalog, database: Database
-) -> LogContext:
-    told, gpus = _pasted(log, database)
-    stated: dict[str, dict[str, str]] = {}
-    mentions = []
-    for line, framework, values in _clues(log, catalog):
-        if gpu := _gpu(values, database):
-            gpus.append(gpu)
-        if framework:
-            mentions.append((line, framework))
-            own = {name: value for name, value in values.items() if name in _OF_BUILD}
-            before = stated.get(framework, {})
-            # A log may name several releases. What it says of the others is not about this one.
-            if before.get("version", own.get("version")) == own.get("version", before.get("version")):
-                stated[framework] = own | before
-        told = values | told
-    request = request or Request(())
-    named = {*stated, *(wish.framework for wish in request.frameworks)}
-    for framework, release in _listed(log, database, named):
-        if "version" not in stated.get(framework, {}):
-            stated[framework] = release | stated.get(framework, {})
-    merged = _host(host, told, gpus or _named_gpus(log, database), database)
-    values = _host_values(merged)
-    python = request.python if re.fullmatch(r"\d\.\d+", request.python or "") else told.get("python")
-    source = request.sources[0] if len(request.sources) == 1 else told.get("source")
-    values |= {name: value for name, value in (("python", python), ("source", source)) if value}
-    values |= {name: told[name] for name in ("cudnn",) if name in told}
-    return LogContext(database, merged, request, values, stated, tuple(sorted(mentions)))
+    """Return the template fields that describe a host."""
+    values = _known_fields(host)
+    if values.pop("platform", None):
+        values["system"] = host.system
+    if host.cuda:
+        values["driver_cuda"] = host.cuda
+    if len({gpu.capability for gpu in host.gpus}) == 1 and host.gpus[0].capability:
+        values["gpu"] = str(host.gpus[0])
+        values["capability"] = str(host.gpus[0].capability)
+    return values

@@ -1,25 +1,19 @@
-"""The causes in an error text, in the form that the other examinations give."""
+"""Convert the diagnosis of an error text to faults, the form that an examination of files gives."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-
-from gpuenv._core.model import Finding
-from gpuenv._doctor.logs import Cause, Diagnosis
-from gpuenv._doctor.model import Fault, as_fault, folded
-
-
-def _effects(cause: Cause) -> Iterator[Finding]:
-    for consequence in cause.consequences:
-        yield consequence.finding
-        yield from _effects(consequence)
+from gpuenv._doctor.logs.diagnosis import Diagnosis
+from gpuenv._doctor.model import Fault, as_fault, with_consequences
 
 
 def faults_of(diagnosis: Diagnosis) -> list[Fault]:
+    """Return a fault for each cause, followed by one for each of its less likely alternatives."""
     faults = []
     for cause in diagnosis.causes:
-        sources = (f"{source.kind}: {source.where}" for source in cause.sources[:1])
-        faults.append(folded(as_fault(cause.finding, *cause.evidence, *sources), list(_effects(cause))))
+        evidence = list(cause.evidence)
+        if cause.sources:
+            evidence.append(f"{cause.sources[0].kind}: {cause.sources[0].where}")
+        consequences = [consequence.finding for consequence in cause.consequences]
+        faults.append(with_consequences(as_fault(cause.finding, *evidence), consequences))
         faults += map(as_fault, cause.alternatives)
-    told = {finding.message for found in faults for finding in (found, *found.consequences)}
-    return [*faults, *(as_fault(finding) for finding in diagnosis.findings if finding.message not in told)]
+    return faults

@@ -1,4 +1,4 @@
-"""The fields that hold for one match: its own, the scene's, and what follows from them."""
+"""Work out the template fields for one match: those it captured, those of the log, and what follows from them."""
 
 from __future__ import annotations
 
@@ -9,83 +9,121 @@ from fnmatch import fnmatchcase
 from packaging.utils import canonicalize_name
 
 from gpuenv._catalog.database import Database
+from gpuenv._core.facts import Framework
 from gpuenv._core.model import Capability, major, parse_version
-from gpuenv._doctor.logs.catalog import Catalog
-from gpuenv._doctor.logs.context import LogContext
-from gpuenv._doctor.logs.patterns import VERSIONS
+from gpuenv._doctor.logs.catalog import Catalog, KnownLibrary
+from gpuenv._doctor.logs.context import LogContext, without_empty
+from gpuenv._doctor.logs.patterns import VERSION_FIELDS
 
+# The stem, the number in a DLL's name, and the number in a .so's name.
 _LIBRARY_FILE = re.compile(r"(?:lib)?(.+?)(?:64)?(?:_(\d+)(?:_\d+)?)?\.(?:dll|so)(?:\.(\d+(?:\.\d+)?)[\d.]*)?")
+_SEARCH_PATHS = {"win": "PATH", "linux": "LD_LIBRARY_PATH"}
 
 
-def _with_parts(values: Mapping[str, str]) -> dict[str, str]:
-    """Add `NAME_major` and `NAME_minor`, the first one and two numbers of each version."""
-    versions = {name: values[name] for name in (*VERSIONS, "wanted_cuda") if name in values}
-    return {**values} | {
-        f"{name}_{part}": ".".join(version.split(".")[:count])
-        for name, version in versions.items()
-        for part, count in (("major", 1), ("minor", 2))
-        if " " not in version
-    }
+def match_values(
+    captured: Mapping[str, str], framework: str | None, context: LogContext, catalog: Catalog
+) -> dict[str, str]:
+    """Return all the fields that have a value for a match. What it captured outranks the rest of the log."""
+    package_values = {}
+    if "package" in captured:
+        package_values = _package_values(captured["package"], captured.get("version"), context)
+    values = context.values_for(package_values.get("framework", framework))
+    if package_values:  # the message is about the release that was asked for, whatever else the log names
+        values.pop("version", None)
+        values.pop("variant", None)
+        values |= package_values
+    if "library" in captured:
+        values |= _library_values(captured["library"], catalog)
+        values["system"] = "linux" if ".so" in captured["library"].lower() else "win"
+    if "capability" in captured and captured["capability"] != values.get("capability"):
+        values.pop("gpu", None)  # the message is about another card
+    values |= captured
+    # A symbol such as __nvJitLinkAddData_12_4 names the CUDA that introduced it.
+    if suffix := re.search(r"_(\d\d)_(\d)$", captured.get("symbol", "")):
+        values["symbol_cuda"] = f"{suffix[1]}.{suffix[2]}"
+    values |= _database_values(values, context)
+    values["search_path"] = _SEARCH_PATHS.get(values.get("system", ""), "LD_LIBRARY_PATH (Windows: PATH)")
+    return values | _version_parts(values)
 
 
-def _of_library(file: str, catalog: Catalog) -> dict[str, str]:
-    """What a file's name tells: `cublas64_11.dll` is cuBLAS from CUDA 11."""
-    named = _LIBRARY_FILE.fullmatch(file.lower())
-    stem, number = (named[1], named[2] or named[3] or "") if named else ("", "")
-    library = next((one for one in catalog.libraries if any(fnmatchcase(stem, glob) for glob in one.stems)), None)
-    if library is None:
+def _package_values(package: str, version: str | None, context: LogContext) -> dict[str, str]:
+    """Return the framework that a package belongs to, and the Pythons that the wheels of this version are for."""
+    framework = _framework_of(canonicalize_name(package), context.database)
+    if framework is None:
         return {}
-    values: dict[str, str | None] = {"component": library.name, "wanted": number}
-    if cuda := library.cuda.get(number) or library.cuda.get(number.partition(".")[0]):
-        values["wanted_cuda"] = " or ".join(cuda.split())
-        # NVIDIA's wheels start with CUDA 11, and lost their suffix with 13.
-        if library.wheel and " " not in cuda and major(cuda) >= 11:
-            values["wheel"] = f"{library.wheel}-cu{major(cuda)}" if major(cuda) < 13 else library.wheel
-    return {name: value for name, value in values.items() if value}
+    pythons: set[str] = set()
+    if version:
+        for build in framework.builds:
+            is_wheel_for_host = build.platform == context.host.platform and build.source != "conda"
+            if is_wheel_for_host and parse_version(build.version) == parse_version(version):
+                pythons.update(build.pythons)
+    values = {"package_of": framework.name, "pythons": " ".join(sorted(pythons, key=parse_version))}
+    if not framework.library:
+        values["framework"] = framework.name
+    return without_empty(values)
 
 
-def _of_package(package: str, version: str | None, scene: LogContext) -> dict[str, str]:
-    """The framework that a package belongs to, and the Pythons of that release's wheels."""
-    name = canonicalize_name(package)
-    for framework in (scene.database.framework(known) for known in scene.database.names if known in name):
-        if name == framework.name or name in framework.names("pypi"):
-            builds = [b for b in framework.builds if b.platform == scene.host.platform and b.source != "conda"]
-            same = [build for build in builds if version and parse_version(build.version) == parse_version(version)]
-            pythons = " ".join(sorted({python for build in same for python in build.pythons}, key=parse_version))
-            values = {
-                "package_of": framework.name,
-                "pythons": pythons,
-                "framework": "" if framework.library else framework.name,
-            }
-            return {name: value for name, value in values.items() if value}
-    return {}
+def _framework_of(package: str, database: Database) -> Framework | None:
+    """Return the framework or CUDA library that a PyPI project is."""
+    for name in database.names:
+        if name in package:  # loading a framework takes time, and its packages have its name in theirs
+            framework = database.framework(name)
+            if package == framework.name or package in framework.names("pypi"):
+                return framework
+    return None
 
 
-def _last_cuda(capability: str, database: Database) -> dict[str, str]:
-    toolkits = database.cuda.toolkits
-    serving = [toolkit for toolkit in toolkits if toolkit.oldest <= Capability.parse(capability)]
-    return {"last_cuda": serving[-1].version} if serving and serving[-1] is not toolkits[-1] else {}
+def _library_values(file_name: str, catalog: Catalog) -> dict[str, str]:
+    """Return what a file's name tells: `cublas64_11.dll` is cuBLAS from CUDA 11."""
+    parts = _LIBRARY_FILE.fullmatch(file_name.lower())
+    library = _known_library(parts[1], catalog) if parts else None
+    if parts is None or library is None:
+        return {}
+    number = parts[2] or parts[3] or ""
+    values = {"component": library.name, "wanted": number}
+    cudas = (library.cuda.get(number) or library.cuda.get(number.partition(".")[0], "")).split()
+    values["wanted_cuda"] = " or ".join(cudas)
+    if library.wheel and len(cudas) == 1:
+        values["wheel"] = _wheel_name(library.wheel, major(cudas[0]))
+    return without_empty(values)
 
 
-def values_of(own: Mapping[str, str], framework: str | None, scene: LogContext, catalog: Catalog) -> dict[str, str]:
-    database = scene.database
-    package = _of_package(own["package"], own.get("version"), scene) if "package" in own else {}
-    values = scene.about(package.get("framework", framework))
-    if package:  # the release that was asked for, whatever else the log names
-        values = {name: value for name, value in values.items() if name not in ("version", "variant")} | package
-    if "library" in own:
-        values |= _of_library(own["library"], catalog)
-        values["system"] = "linux" if ".so" in own["library"].lower() else "win"
-    if "capability" in own and own["capability"] != values.get("capability"):
-        values.pop("gpu", None)
-    values |= own
+def _known_library(stem: str, catalog: Catalog) -> KnownLibrary | None:
+    """Return the library of NVIDIA's whose files have this stem."""
+    for library in catalog.libraries:
+        if any(fnmatchcase(stem, glob) for glob in library.stems):
+            return library
+    return None
+
+
+def _wheel_name(stem: str, cuda_major: int) -> str:
+    """Return the name of one of NVIDIA's wheels. They start with CUDA 11, and lost their suffix with 13."""
+    if cuda_major < 11:
+        return ""
+    return f"{stem}-cu{cuda_major}" if cuda_major < 13 else stem
+
+
+def _database_values(values: Mapping[str, str], context: LogContext) -> dict[str, str]:
+    """Return the last CUDA that serves the card, the driver that the build needs, and PyTorch's index."""
+    database = context.database
+    found = {"pytorch_index": database.defaults.indexes["pytorch"]}
     if "capability" in values:
-        values |= _last_cuda(values["capability"], database)
-    if since := re.search(r"_(\d\d)_(\d)$", own.get("symbol", "")):
-        values["symbol_cuda"] = f"{since[1]}.{since[2]}"
+        capability = Capability.parse(values["capability"])
+        serving = [toolkit for toolkit in database.cuda.toolkits if toolkit.oldest <= capability]
+        if serving and serving[-1] is not database.cuda.toolkits[-1]:
+            found["last_cuda"] = serving[-1].version
     toolkit = database.cuda.toolkit(values.get("build_cuda", ""))
-    if toolkit and scene.host.system in toolkit.driver:
-        values["needed_driver"] = toolkit.driver[scene.host.system]
-    paths = {"win": "PATH", "linux": "LD_LIBRARY_PATH"}
-    values["search_path"] = paths.get(values.get("system", ""), "LD_LIBRARY_PATH (Windows: PATH)")
-    return _with_parts(values | {"pytorch_index": database.defaults.indexes["pytorch"]})
+    if toolkit and context.host.system in toolkit.driver:
+        found["needed_driver"] = toolkit.driver[context.host.system]
+    return found
+
+
+def _version_parts(values: Mapping[str, str]) -> dict[str, str]:
+    """Return `NAME_major` and `NAME_minor`, the first one and two numbers of each version."""
+    parts = {}
+    for name in (*VERSION_FIELDS, "wanted_cuda"):
+        if name in values and " " not in values[name]:  # "11 or 12" has no parts
+            numbers = values[name].split(".")
+            parts[f"{name}_major"] = numbers[0]
+            parts[f"{name}_minor"] = ".".join(numbers[:2])
+    return parts

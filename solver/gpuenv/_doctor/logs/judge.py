@@ -1,162 +1,118 @@
-"""Asking the shared rules why a build fails on the host, and the planner what would run."""
+"""Ask the compatibility rules why the build that wrote a log fails on its host."""
 
 from __future__ import annotations
 
-import shlex
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 
-from gpuenv._core.model import UNKNOWN, Build, Finding, Gpu, Host, major, parse_version, verdict_of
+from gpuenv._core.model import Build, Finding, Gpu, Host, major, verdict_of
 from gpuenv._core.nvidia.cudnn import choose_cudnn, judge_cudnn
 from gpuenv._core.nvidia.device_code import judge_code
-from gpuenv._core.plan import PlanProblem, with_assumed_driver
-from gpuenv._core.plan.nearest import nearest
-from gpuenv._core.request import INSTALLABLE_SOURCES, FrameworkSpec, Request
 from gpuenv._core.rules import Stack, judge, judge_host, judge_runtime
-from gpuenv._core.runtime_requirements import loadable_cudnn, runtime_requirements
 from gpuenv._doctor.logs.context import LogContext
-
-_SOME_GPU = (Gpu(None, None),)
+from gpuenv._doctor.model import UNVERSIONED
 
 
 @dataclass(frozen=True)
-class Ruling:
-    build: Build | None = None
-    findings: tuple[Finding, ...] = ()  # those that explain the message
+class RulesAnswer:
+    """What the rules say about one message."""
+
+    build: Build | None = None  # the one that is taken to have written it
+    findings: tuple[Finding, ...] = ()  # those that explain the message, errors first
     is_sound: bool = False  # the build is known, and the rules find that it runs on the host
 
 
-def _with_branch(host: Host, scene: LogContext) -> Host:
-    """A driver that is known only by its CUDA stands for the branch that came with that CUDA."""
-    toolkit = scene.database.cuda.toolkit(host.cuda or "")
-    first = toolkit.driver.get(host.system) if toolkit and not host.driver else None
-    return replace(host, driver=str(major(first))) if first else host
+@dataclass(frozen=True)
+class RulesQuestion:
+    """Which findings of the rules would explain a message."""
+
+    codes: Collection[str]
+    issue_words: Collection[str]  # a known issue explains it if its description has one of these
+
+    def select(self, findings: Iterable[Finding]) -> tuple[Finding, ...]:
+        """Return the findings that explain the message, errors first."""
+        explaining = dict.fromkeys(finding for finding in findings if self._is_explained_by(finding))
+        return tuple(sorted(explaining, key=lambda finding: finding.severity != "error"))
+
+    def _is_explained_by(self, finding: Finding) -> bool:
+        # A known issue stops being a mere warning once its error is in the log.
+        if finding.code == "known-issue":
+            return any(words in finding.message.lower() for words in self.issue_words)
+        return finding.code in self.codes and finding.severity == "error"
 
 
-def _judged(build: Build, scene: LogContext) -> list[Finding]:
-    database, python = scene.database, scene.values.get("python")
-    # On Windows a CUDA spans several branches, so the number in a message might not be the user's.
-    host = _with_branch(scene.host, scene) if scene.host.system == "linux" else scene.host
-    # Which libraries a build needs does not depend on the card, and the rules ask only if there is one.
-    findings = judge_runtime(build, replace(host, gpus=host.gpus or _SOME_GPU), database, installed=(), python=python)
-    cudnn = scene.values.get("cudnn")
-    findings = [*judge(Stack((build,), python, cudnn), host, database)[1], *findings]
-    if not cudnn and build.cudnn and verdict_of(findings) != "fails":
-        # The rules pick a cuDNN that runs, but an installer takes the newest.
-        newest = choose_cudnn((build,), replace(host, gpus=()), database)
-        for found in judge_cudnn(newest, build, host, database) if newest else ():
-            findings.append(
-                replace(found, message=f"{found.message} A plain install of {build.framework} takes that one.")
-            )
+def ask_rules(framework: str | None, question: RulesQuestion, context: LogContext) -> RulesAnswer:
+    """Look for an explanation in the host, then in the GPU code that the text lists, then in the possible builds."""
+    host = context.host
+    builds = context.possible_builds(framework) if framework else []
+    if not question.codes:
+        return RulesAnswer(build=_only(builds))
+    if findings := question.select(judge_host(host, context.database.cuda)):
+        return RulesAnswer(findings=findings)
+    if framework and (targets := context.listed_targets(framework)):
+        listed = Build(
+            framework, UNVERSIONED, source="pypi", platform=host.platform, package=framework, code=(targets,)
+        )
+        if findings := question.select(judge_code(listed, f"This build of {framework}", host, context.database.cuda)):
+            return RulesAnswer(build=_only(builds), findings=findings)
+        builds = [replace(build, code=(targets,)) for build in builds]
+    if "cpu-build" not in question.codes:  # a CPU build is the likeliest one only where it would be the cause
+        builds = [build for build in builds if build.cuda]
+    return _ask_about_builds(builds, question, context)
+
+
+def _ask_about_builds(builds: Sequence[Build], question: RulesQuestion, context: LogContext) -> RulesAnswer:
+    """Judge each possible build. Since the error did happen, the likeliest one that explains it is the one."""
+    judged = [judge_plain_install(build, context) for build in builds]
+    explanations = [question.select(findings) for findings in judged]
+    for build, findings in zip(builds, explanations, strict=True):
+        if not findings:
+            continue
+        if not all(explanations):
+            assumption = f"This takes the build to be {build}; say which with --source and --cuda."
+            findings = (replace(findings[0], message=f"{findings[0].message} {assumption}"), *findings[1:])
+        return RulesAnswer(build=build, findings=findings)
+    all_run = all(verdict_of(findings) in ("works", "caveat") for findings in judged)
+    return RulesAnswer(build=_only(builds), is_sound=bool(builds and context.host.gpus) and all_run)
+
+
+def _only(builds: Sequence[Build]) -> Build | None:
+    """Return the build, if there is exactly one."""
+    return builds[0] if len(builds) == 1 else None
+
+
+def judge_plain_install(build: Build, context: LogContext) -> list[Finding]:
+    """Judge a build on the log's host, as pip or NuGet would install it."""
+    database = context.database
+    python = context.values.get("python")
+    cudnn = context.values.get("cudnn")
+    host = context.host
+    if host.system == "linux":  # on Windows a CUDA spans several branches, so the guess might name the wrong driver
+        host = with_driver_branch(context)
+    _, findings = judge(Stack((build,), python, cudnn), host, database)
+    findings += judge_runtime(build, with_some_gpu(host), database, installed=(), python=python)
+    if cudnn or not build.cudnn or verdict_of(findings) == "fails":
+        return findings
+    # The rules pick a cuDNN that runs, but an installer takes the newest.
+    if newest := choose_cudnn((build,), replace(host, gpus=()), database):
+        for finding in judge_cudnn(newest, build, host, database):
+            message = f"{finding.message} A plain install of {build.framework} takes that one."
+            findings.append(replace(finding, message=message))
     return findings
 
 
-def rule(framework: str | None, codes: Collection[str], issues: Collection[str], scene: LogContext) -> Ruling:
-    """Since the error did happen, the likeliest build whose findings explain it is taken to be the one."""
-
-    def explains(finding: Finding) -> bool:
-        # A known issue stops being a mere warning once its error is in the log.
-        if finding.code == "known-issue":
-            return any(words in finding.message.lower() for words in issues)
-        return finding.code in codes and finding.severity == "error"
-
-    def explaining(findings: list[Finding]) -> tuple[Finding, ...]:
-        found = filter(explains, findings)
-        return tuple(sorted(dict.fromkeys(found), key=lambda finding: finding.severity != "error"))
-
-    cuda, builds = scene.database.cuda, scene.builds(framework) if framework else []
-    if not codes:
-        return Ruling(builds[0] if len(builds) == 1 else None)
-    if found := explaining(judge_host(scene.host, cuda)):
-        return Ruling(None, found)
-    if framework and (targets := scene.targets(framework)):
-        listed = Build(framework, "0", "pypi", scene.host.platform, framework, code=(targets,))
-        subject = f"This build of {framework}"
-        if found := explaining(list(judge_code(listed, subject, scene.host, cuda))):
-            return Ruling(builds[0] if len(builds) == 1 else None, found)
-        builds = [replace(build, code=(targets,)) for build in builds]
-    # A CPU build is the likeliest one only where it would be the cause.
-    builds = [build for build in builds if build.cuda or "cpu-build" in codes]
-    judged = [(build, _judged(build, scene)) for build in builds]
-    for build, findings in judged:
-        if found := explaining(findings):
-            if not all(explaining(others) for _, others in judged):
-                told = f"This takes the build to be {build}; say which with --source and --cuda."
-                found = (replace(found[0], message=f"{found[0].message} {told}"), *found[1:])
-            return Ruling(build, found)
-    is_sound = bool(judged and scene.host.gpus) and all(verdict_of(f) in ("works", "caveat") for _, f in judged)
-    return Ruling(builds[0] if len(builds) == 1 else None, (), is_sound)
+def with_driver_branch(context: LogContext) -> Host:
+    """Return the log's host. A driver that is known only by its CUDA becomes the branch that came with that CUDA."""
+    host = context.host
+    toolkit = context.database.cuda.toolkit(host.cuda or "")
+    if host.driver or toolkit is None or host.system not in toolkit.driver:
+        return host
+    return replace(host, driver=str(major(toolkit.driver[host.system])))
 
 
-def _fitting(framework: str, scene: LogContext, used: Build | None) -> Stack | None:
-    """The working build nearest to the one in use, from its own source if that has one."""
-    database = scene.database
-    host = replace(with_assumed_driver(_with_branch(scene.host, scene), database), findings=())
-    if not host.gpus or verdict_of(judge_host(host, database.cuda)) in ("fails", UNKNOWN):
-        return None
-    wish = replace(scene.wish(framework), variant=None)
-    allowed = tuple(source for source in scene.request.sources if source in INSTALLABLE_SOURCES)
-    is_conda = used is not None and used.source == "conda"
-    alike = tuple(source for source in allowed if (source == "conda") == is_conda)
-    for sources in filter(None, dict.fromkeys((alike, allowed, INSTALLABLE_SOURCES))):
-        problem = PlanProblem(Request((wish,), scene.values.get("python"), sources=sources), host, database)
-        if choice := nearest(problem):
-            return choice.stack
-    return None
+def with_some_gpu(host: Host) -> Host:
+    """Return the host, with an unidentified GPU if none is known.
 
-
-def _pip(stack: Stack, scene: LogContext) -> str | None:
-    build, database = stack.builds[0], scene.database
-    needs = runtime_requirements(build, database)
-    if build.source not in ("pypi", "pytorch") or (needs.toolkit and not needs.extra):
-        return None
-    words = [f"{build.package}{f'[{needs.extra}]' if needs.extra else ''}=={build.version}", *needs.packages]
-    if build.source == "pytorch":
-        index = f"{database.defaults.indexes[build.source]}/{build.variant}"
-        words = [f"{words[0]}+{build.variant}", "--index-url", index]
-    elif stack.cudnn and build.cuda and not (build.cudnn or "").startswith("=="):
-        words.append(f"nvidia-cudnn-cu{major(build.cuda)}=={stack.cudnn}")
-    return "pip install " + " ".join(f'"{word}"' if set(word) & set("[<>*") else word for word in words)
-
-
-def advice(framework: str | None, scene: LogContext, used: Build | None, release: str | None) -> dict[str, str]:
-    """The fields `create`, `reinstall` and `install`. They name a build if the planner can choose one."""
-    wish = replace(scene.wish(framework), variant=None) if framework else FrameworkSpec("NAME")
-    wish = replace(wish, specifier=f"=={release}") if release else wish
-    same = shlex.quote(str(wish).removesuffix(".*"))
-    values = {
-        "reinstall": f"`gpuenv create --framework {same}`",
-        "create": f"`gpuenv create --framework {wish.framework}`",
-    }
-    stack = _fitting(framework, scene, used) if framework else None
-    if stack is None:
-        return values | {"install": f"Run {values['create']} on that machine: it installs the newest build that fits."}
-    build = stack.builds[0]
-    source = "" if build.source in scene.request.sources else f" --source {build.source}"
-    values["create"] = f"`gpuenv create --framework {build.framework}=={build.version}{source}`"
-    is_same_python = scene.values.get("python") in (None, stack.python)
-    pip = _pip(stack, scene) if is_same_python else None
-    ways = f"`{pip}`, or {values['create']} for a new environment" if pip else values["create"]
-    return values | {"install": f"{build} fits: {ways}."}
-
-
-def other_way(build: Build, scene: LogContext) -> str | None:
-    """For a build that borrows the system's CUDA: the nearest release that takes the CUDA which is there."""
-    host, database = scene.host, scene.database
-    if not host.system_cuda or not runtime_requirements(build, database).toolkit:
-        return None
-
-    # The rules cannot say which GPUs every such build has code for, so only its libraries are judged.
-    kin = PlanProblem(Request((), sources=(build.source,)), replace(host, gpus=host.gpus or _SOME_GPU), database)
-    usable = [
-        other
-        for other in kin.offered(FrameworkSpec(build.framework))
-        if verdict_of(_judged(other, scene)) != "fails" and other.cuda
-    ]
-    later = [other for other in usable if parse_version(other.version) >= parse_version(build.version)]
-    if not usable:
-        return None
-    line = parse_version((later[-1] if later else usable[0]).version).release[:2]
-    other = next(other for other in usable if parse_version(other.version).release[:2] == line)
-    cudnn = f" with cuDNN {loadable_cudnn(other.cudnn)}" if other.cudnn else ""
-    return f"Or keep CUDA {host.system_cuda} and use {other.package} {other.version}{cudnn}."
+    Which libraries a build needs does not depend on the card, but the rules ask only if there is one.
+    """
+    return replace(host, gpus=host.gpus or (Gpu(None, None),))

@@ -11,16 +11,19 @@ from itertools import accumulate, islice
 
 from gpuenv._doctor.logs.text import IGNORED, WRAP, Log, squash
 
-_GAP = 300
-_REACH = 700  # of a pattern on either side of its longest words
-_PLACES = 40  # how many different places of one message are read, from each end of the log
-_SKIP = f"[{re.escape(IGNORED)}]{{0,200}}+"
-_PARTS = re.compile(r"(\{[a-z_]+\}|\.\.\.)")
-_ATOM = re.compile(r"\{\d+,\d+\}\+?|\(\?<?[!=][^)]*\)|(\\[dw.]|\[[^]]+\]|[a-z_])")
+_LONGEST_GAP = 300  # characters that `...` may stand for
+_REACH = 700  # characters that a pattern may span on either side of its anchor
+_MOST_OCCURRENCES = 40  # how many different occurrences of one message are read, from each end of the log
+_QUOTE_MARGIN = 100  # characters that are quoted on either side of a match
+_SKIP_IGNORED = f"[{re.escape(IGNORED)}]{{0,200}}+"
+_PLACEHOLDER = re.compile(r"(\{[a-z_]+\}|\.\.\.)")
+# In a field's regular expression: a quantifier, a look-around, or (in group 1) something that matches one character.
+_REGEX_TOKEN = re.compile(r"\{\d+,\d+\}\+?|\(\?<?[!=][^)]*\)|(\\[dw.]|\[[^]]+\]|[a-z_])")
 
 _VERSION = r"\d{1,6}(?:\.\d{1,4}){0,3}(?!\d)"
 _FILE = r"(?<![\w.+-])[\w+-][\w.+-]{0,80}?\.(?:so(?:\.\d{1,3}){0,3}|dll|pyd)(?![a-z])"
-_KINDS = {
+# The fields that a pattern may capture, by the regular expression that matches them.
+_FIELDS_BY_REGEX = {
     _VERSION: "version other found wanted build_cuda system_cuda system_cudnn cudnn driver driver_cuda glibc python"
     " capability",
     r"\d{1,5}(?!\d)": "number",
@@ -34,112 +37,149 @@ _KINDS = {
     r"[\w +/()-]{2,60}?": "gpu",
     r"(?:(?:sm|compute)_\d{2,3}[af]{0,1}[ ,'\n]{0,8}){1,40}": "archs",
 }
-FIELDS = {name: kind for kind, names in _KINDS.items() for name in names.split()}
-VERSIONS = frozenset(_KINDS[_VERSION].split())
-CHECKED = {
+FIELD_REGEXES = {name: regex for regex, names in _FIELDS_BY_REGEX.items() for name in names.split()}
+VERSION_FIELDS = frozenset(_FIELDS_BY_REGEX[_VERSION].split())
+# A captured value of one of these fields is dropped unless it has this form.
+PLAUSIBLE_VALUES = {
     "driver": r"[1-9]\d\d(\.\d+){1,2}",
     "capability": r"[1-9]\d?\.\d",
     "python": r"[23]\.\d\d?",
     **dict.fromkeys(("driver_cuda", "build_cuda", "system_cuda"), r"[1-9]\d?(\.\d)?"),
-    **dict.fromkeys(("sm", "hex_sm"), "(?!)"),  # they become `capability`
+    **dict.fromkeys(("sm", "hex_sm"), "(?!)"),  # never kept under these names: they become `capability`
 }
-
-
-def _spelled(name: str, value: str) -> tuple[str, str]:
-    """Programs print CUDA 12.4 as 12040, capability 8.6 as sm_86 or 0x806, and cuDNN 8.9.2 as 8902."""
-    if name == "sm":
-        return "capability", f"{int(value[:-1])}.{value[-1]}"
-    if name == "hex_sm":
-        return "capability", f"{int(value[0], 16)}.{int(value[1:], 16)}"
-    if name.endswith("cuda") and re.fullmatch(r"\d{4,5}", value):
-        return name, f"{int(value) // 1000}.{int(value) % 1000 // 10}"
-    if name in ("cudnn", "wanted") and (whole := re.fullmatch(r"([5-9])(\d\d?)(\d\d)", value)):
-        return name, ".".join(str(int(part)) for part in whole.groups())
-    if name.endswith("cuda") or name == "python":
-        return name, ".".join(value.split(".")[:2])
-    return name, value
-
-
-def _values(match: re.Match[str]) -> dict[str, str]:
-    """In their usual spelling, without those that cannot be what they seem."""
-    pairs = (_spelled(name, value.replace(WRAP, "").strip()) for name, value in match.groupdict().items())
-    return {name: value for name, value in pairs if re.fullmatch(CHECKED.get(name, ".+"), value, re.DOTALL)}
-
-
-def _wrappable(expression: str) -> str:
-    return _ATOM.sub(lambda one: f"(?:{WRAP}?{one[1]})" if one[1] else one[0], expression)
-
-
-def _words(text: str) -> str:
-    words = _SKIP.join(r"[/\\]{1,4}" if char == "/" else re.escape(char) for char in squash(text))
-    return words + r"(?!\d)" * text.endswith(tuple("0123456789"))
-
-
-@cache
-def _compiled(text: str) -> re.Pattern[str]:
-    def part(piece: str) -> str:
-        if piece == "...":
-            return f".{{0,{_GAP}}}?"
-        name = piece[1:-1]
-        return f"(?P<{name}>{_wrappable(FIELDS[name])})" if _PARTS.fullmatch(piece) else _words(piece)
-
-    return re.compile(_SKIP.join(part(piece) for piece in _PARTS.split(text) if squash(piece)), re.I | re.S | re.A)
 
 
 @dataclass(frozen=True)
 class Match:
-    first: int  # indexes of the log's lines
-    last: int
-    values: Mapping[str, str]
+    """One place where a pattern matches a log."""
+
+    first_line: int  # indexes into the log's lines
+    last_line: int
+    values: Mapping[str, str]  # the fields that it captured
     quote: str
 
 
 @dataclass(frozen=True)
 class Pattern:
+    """One wording of a message."""
+
     text: str
     fields: frozenset[str]
     anchor: str  # its longest run of words, squashed: only the text around this is ever given to a regular expression
 
     @classmethod
     def parse(cls, text: str) -> Pattern:
-        pieces = _PARTS.split(text)
-        names = [piece[1:-1] for piece in pieces[1::2] if piece != "..."]
-        if unknown := sorted(set(names) - set(FIELDS)):
-            raise ValueError(f"{text!r} has {{{unknown[0]}}}, which is not one of {', '.join(sorted(FIELDS))}")
-        anchor = max((run for piece in pieces[::2] for run in squash(piece).split("/")), key=len)
+        """Parse a pattern. Raises ValueError for an unknown field, or for a pattern that would be slow to match."""
+        pieces = _PLACEHOLDER.split(text)
+        literals = pieces[::2]
+        names = [placeholder[1:-1] for placeholder in pieces[1::2] if placeholder != "..."]
+        if unknown := sorted(set(names) - set(FIELD_REGEXES)):
+            raise ValueError(f"{text!r} has {{{unknown[0]}}}, which is not one of {', '.join(sorted(FIELD_REGEXES))}")
+        anchor = max((run for literal in literals for run in squash(literal).split("/")), key=len)
         if len(anchor) < 3 or len(set(names)) < len(names) or pieces.count("...") > 2:
             raise ValueError(f"{text!r} needs three letters in a row, no field twice and at most two gaps")
         return cls(text, frozenset(names), anchor)
 
-    def _places(self, log: Log, *, backwards: bool) -> Iterator[int]:
-        """Where the anchor stands, leaving out the repeats of a message."""
-        text, seen = log.squashed, set()
-        place = text.rfind(self.anchor) if backwards else text.find(self.anchor)
-        for _ in range(_PLACES * 500):
-            if place < 0:
-                return
-            if (context := text[max(place - 30, 0) : place + len(self.anchor) + 30]) not in seen:
-                seen.add(context)
-                yield place
-            place = text.rfind(self.anchor, 0, place) if backwards else text.find(self.anchor, place + 1)
-
     def find(self, log: Log) -> list[Match]:
+        """Return the matches in a log, in order. Of a great many, only those near its two ends are read."""
         if self.anchor not in log.squashed:
             return []
-        places = set(islice(self._places(log, backwards=False), _PLACES))
-        if len(places) == _PLACES:
-            places.update(islice(self._places(log, backwards=True), _PLACES))
-        found: dict[object, Match] = {}
-        for place in sorted(places):
-            low, own, high = (log.line_at(place + step) for step in (-_REACH, 0, _REACH))
-            lines = log.lines[low : high + 1]
-            starts, window = list(accumulate(map(len, lines), initial=0)), "".join(lines)
-            for one in _compiled(self.text).finditer(window):
-                first, last = (low + bisect_right(starts, at) - 1 for at in (one.start(), one.end() - 1))
-                if first <= own <= last:
-                    values = _values(one)
-                    begin = max(starts[first - low], one.start() - 100)
-                    quote = window[begin : min(starts[last - low + 1], one.end() + 100)]
-                    quote = "..." * (begin > starts[first - low]) + " ".join(quote.split())
-                    found.setdefault((first, *values.values()), Match(first, last, values, quote))
-        return list(found.values())
+        offsets = set(islice(self._anchor_offsets(log, backwards=False), _MOST_OCCURRENCES))
+        if len(offsets) == _MOST_OCCURRENCES:
+            offsets.update(islice(self._anchor_offsets(log, backwards=True), _MOST_OCCURRENCES))
+        distinct: dict[object, Match] = {}
+        for offset in sorted(offsets):
+            for match in self._matches_at(log, offset):
+                distinct.setdefault((match.first_line, *match.values.values()), match)
+        return list(distinct.values())
+
+    def _anchor_offsets(self, log: Log, *, backwards: bool) -> Iterator[int]:
+        """Yield the offsets of the anchor in the squashed text, leaving out the repeats of a message."""
+        text = log.squashed
+        seen = set()
+        offset = text.rfind(self.anchor) if backwards else text.find(self.anchor)
+        for _ in range(_MOST_OCCURRENCES * 500):
+            if offset < 0:
+                return
+            surroundings = text[max(offset - 30, 0) : offset + len(self.anchor) + 30]
+            if surroundings not in seen:
+                seen.add(surroundings)
+                yield offset
+            offset = text.rfind(self.anchor, 0, offset) if backwards else text.find(self.anchor, offset + 1)
+
+    def _matches_at(self, log: Log, offset: int) -> Iterator[Match]:
+        """Yield the matches that include the line of one occurrence of the anchor."""
+        top = log.line_at(offset - _REACH)
+        lines = log.lines[top : log.line_at(offset + _REACH) + 1]
+        window = "".join(lines)
+        line_starts = list(accumulate(map(len, lines), initial=0))
+        for found in _compile(self.text).finditer(window):
+            first = bisect_right(line_starts, found.start()) - 1
+            last = bisect_right(line_starts, found.end() - 1) - 1
+            if top + first <= log.line_at(offset) <= top + last:
+                quote = _quote(found, line_starts[first], line_starts[last + 1])
+                yield Match(first_line=top + first, last_line=top + last, values=_captured_values(found), quote=quote)
+
+
+def _quote(found: re.Match[str], lines_start: int, lines_end: int) -> str:
+    """Return a match with some of the text around it, from within its own lines."""
+    start = max(lines_start, found.start() - _QUOTE_MARGIN)
+    end = min(lines_end, found.end() + _QUOTE_MARGIN)
+    quote = " ".join(found.string[start:end].split())
+    return f"...{quote}" if start > lines_start else quote
+
+
+def _captured_values(found: re.Match[str]) -> dict[str, str]:
+    """Return the captured fields in their usual spelling, without those that are implausible."""
+    values = {}
+    for field, text in found.groupdict().items():
+        name, value = _normalise(field, text.replace(WRAP, "").strip())
+        if re.fullmatch(PLAUSIBLE_VALUES.get(name, ".+"), value, re.DOTALL):
+            values[name] = value
+    return values
+
+
+def _normalise(name: str, value: str) -> tuple[str, str]:
+    """Return a field's name and value in their usual spelling.
+
+    Programs print CUDA 12.4 as 12040, capability 8.6 as sm_86 or 0x806, and cuDNN 8.9.2 as 8902.
+    """
+    if name == "sm":
+        return "capability", f"{int(value[:-1])}.{value[-1]}"
+    if name == "hex_sm":
+        return "capability", f"{int(value[0], 16)}.{int(value[1:], 16)}"
+    if name.endswith("cuda") and re.fullmatch(r"\d{4,5}", value):
+        return name, f"{int(value) // 1000}.{int(value) % 1000 // 10}"
+    if name in ("cudnn", "wanted") and (packed := re.fullmatch(r"([5-9])(\d\d?)(\d\d)", value)):
+        return name, ".".join(str(int(part)) for part in packed.groups())
+    if name.endswith("cuda") or name == "python":
+        return name, ".".join(value.split(".")[:2])
+    return name, value
+
+
+@cache
+def _compile(text: str) -> re.Pattern[str]:
+    """Translate a pattern to a regular expression."""
+    parts = []
+    for piece in _PLACEHOLDER.split(text):
+        if piece == "...":
+            parts.append(f".{{0,{_LONGEST_GAP}}}?")
+        elif _PLACEHOLDER.fullmatch(piece):
+            name = piece[1:-1]
+            parts.append(f"(?P<{name}>{_allow_wraps(FIELD_REGEXES[name])})")
+        elif squash(piece):
+            parts.append(_literal_regex(piece))
+    return re.compile(_SKIP_IGNORED.join(parts), re.IGNORECASE | re.DOTALL | re.ASCII)
+
+
+def _allow_wraps(regex: str) -> str:
+    """Rewrite a field's regular expression so that a terminal's line break may stand before any character."""
+    return _REGEX_TOKEN.sub(lambda token: f"(?:{WRAP}?{token[1]})" if token[1] else token[0], regex)
+
+
+def _literal_regex(text: str) -> str:
+    """Return a regular expression for some words, whatever their spacing, quotes and kind of slash."""
+    regex = _SKIP_IGNORED.join(r"[/\\]{1,4}" if char == "/" else re.escape(char) for char in squash(text))
+    if text.endswith(tuple("0123456789")):
+        regex += r"(?!\d)"  # error 35 is not error 350
+    return regex

@@ -1,20 +1,23 @@
-"""Reading a log of any size. Start-up faults stand at its head and the fatal error at its tail, so both are kept."""
+"""Read a log of any size.
+
+Start-up faults stand at the head of a log and the fatal error at its tail, so of a long log both ends are kept.
+"""
 
 from __future__ import annotations
 
 import sys
 from collections import deque
-from contextlib import nullcontext
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
 from gpuenv._base.errors import InputError
 from gpuenv._base.index_config import redact
 from gpuenv._base.text import decode, user_path
-from gpuenv._doctor.logs.text import GAP
+from gpuenv._doctor.logs.text import GAP_MARK
 
-END = 2 * 2**20  # how much of each end is read
-_BLOCK = 2**16
-_PACKED = (
+END_SIZE = 2 * 2**20  # how much of each end is read
+_BLOCK_SIZE = 2**16
+# The first bytes of gzip, zip, PNG, JPEG, ELF, PDF, zstd and xz files.
+_BINARY_MAGIC = (
     b"\x1f\x8b",
     b"PK\x03\x04",
     b"\x89PNG",
@@ -26,45 +29,58 @@ _PACKED = (
 )
 
 
-def _joined(head: str, skipped_lines: int, tail: str) -> str:
-    """The gap is marked, with the number of its lines, so that those after it keep their numbers."""
-    return f"{head}\n{GAP}{skipped_lines}\n{tail}"
+class _FileEnds(NamedTuple):
+    """The two ends of a file."""
 
-
-def clipped(text: str) -> str:
-    """The two ends of a long text."""
-    if len(text) <= 2 * END + _BLOCK:
-        return text
-    return _joined(text[:END], text.count("\n", END, -END), text[-END:])
-
-
-def _ends(file: BinaryIO) -> tuple[bytes, int | None, bytes]:
-    """The head, the number of line ends that are left out after it if anything is, and the tail."""
-    head, skipped = file.read(END), None
-    tail: deque[bytes] = deque()
-    # Whole blocks are dropped, so a UTF-16 or UTF-32 text stays aligned.
-    while block := file.read(_BLOCK):
-        tail.append(block)
-        if len(tail) > END // _BLOCK:
-            skipped = (skipped or 0) + tail.popleft().count(b"\n")
-    return head, skipped, b"".join(tail)
+    head: bytes
+    skipped_lines: int | None  # how many line ends lie between them; None if nothing does
+    tail: bytes
 
 
 def read_log(path: str) -> str:
-    """Read the file that `--log` names; `-` is standard input."""
-    where = "Standard input" if path == "-" else path
+    """Return the text of the file that `--log` names, without passwords. `-` is standard input."""
     try:
-        with nullcontext(sys.stdin.buffer) if path == "-" else user_path(path).open("rb") as file:
-            head, skipped, tail = _ends(file)
+        if path == "-":
+            ends = _read_ends(sys.stdin.buffer)
+        else:
+            with user_path(path).open("rb") as file:
+                ends = _read_ends(file)
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror or error}.") from None
-    if head.startswith(_PACKED):
-        raise InputError(f"{where} is an archive, a picture or a program, not a text.", "Give the error as plain text.")
-    # The head's first bytes tell the encoding of the tail too.
-    if skipped is None:
-        text = decode(head + tail, errors="replace")
+
+    name = "Standard input" if path == "-" else path
+    if ends.head.startswith(_BINARY_MAGIC):
+        raise InputError(f"{name} is an archive, a picture or a program, not a text.", "Give the error as plain text.")
+    if ends.skipped_lines is None:
+        text = decode(ends.head + ends.tail)
     else:
-        text = _joined(decode(head, errors="replace"), skipped, decode(head[:4] + tail, errors="replace"))
+        # A byte-order mark at the start of the head gives the encoding of the tail too.
+        text = _join_ends(decode(ends.head), ends.skipped_lines, decode(ends.head[:4] + ends.tail))
     if not text.strip():
-        raise InputError(f"{where} is empty.", "Errors go to standard error: save them with `COMMAND > log.txt 2>&1`.")
+        raise InputError(f"{name} is empty.", "Errors go to standard error: save them with `COMMAND > log.txt 2>&1`.")
     return redact(text)
+
+
+def clip(text: str) -> str:
+    """Return a short text as it is, and the two ends of a long one."""
+    if len(text) <= 2 * END_SIZE + _BLOCK_SIZE:
+        return text
+    return _join_ends(text[:END_SIZE], text.count("\n", END_SIZE, -END_SIZE), text[-END_SIZE:])
+
+
+def _read_ends(file: BinaryIO) -> _FileEnds:
+    """Read through a file, which may be a pipe, and keep its two ends."""
+    head = file.read(END_SIZE)
+    skipped_lines = None
+    tail: deque[bytes] = deque()
+    # Whole blocks are dropped, so a UTF-16 or UTF-32 text stays aligned.
+    while block := file.read(_BLOCK_SIZE):
+        tail.append(block)
+        if len(tail) > END_SIZE // _BLOCK_SIZE:
+            skipped_lines = (skipped_lines or 0) + tail.popleft().count(b"\n")
+    return _FileEnds(head, skipped_lines, b"".join(tail))
+
+
+def _join_ends(head: str, skipped_lines: int, tail: str) -> str:
+    """Join two ends with a mark that counts the lines between them, so that later lines keep their numbers."""
+    return f"{head}\n{GAP_MARK}{skipped_lines}\n{tail}"

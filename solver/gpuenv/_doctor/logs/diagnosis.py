@@ -1,0 +1,75 @@
+"""Diagnose an error text: clean it, find the known messages in it, and rank their causes."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from gpuenv._catalog.database import Database
+from gpuenv._core.model import UNKNOWN, Build, Finding, Host
+from gpuenv._core.request import Request
+from gpuenv._doctor.logs.catalog import load_catalog
+from gpuenv._doctor.logs.context import read_context
+from gpuenv._doctor.logs.interpret import Cause, interpret
+from gpuenv._doctor.logs.ranking import rank_causes
+from gpuenv._doctor.logs.reading import END_SIZE, clip
+from gpuenv._doctor.logs.text import GAP_MARK, Log
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    """What an error text shows."""
+
+    causes: tuple[Cause, ...]  # root causes first; then what is no fault of the setup, and what is harmless
+    host: Host | None = None  # from the flags and the text, if they tell of a GPU or a driver
+    builds: tuple[Build, ...] = ()  # those that were judged
+    python: str | None = None
+
+    @property
+    def recognised(self) -> bool:
+        """Tell whether a fault of the setup was named."""
+        return any(cause.finding.severity == "error" for cause in self.causes)
+
+    @property
+    def findings(self) -> tuple[Finding, ...]:
+        """Return the finding of each cause, followed by its alternatives and its consequences."""
+        findings = []
+        for cause in self.causes:
+            findings.append(cause.finding)
+            findings += cause.alternatives
+            findings += [consequence.finding for consequence in cause.consequences]
+        return tuple(findings)
+
+
+def diagnose(text: str, host: Host | None, request: Request | None, database: Database) -> Diagnosis:
+    """Name the causes of the errors in a text. `host` and `request` hold only what the user said."""
+    text = clip(text)
+    log = Log(text)
+    catalog = load_catalog(database)
+    context = read_context(log, host, request, catalog, database)
+    interpretations = interpret(log, context, catalog)
+
+    causes = rank_causes(interpretations)
+    if not any(cause.finding.severity == "error" for cause in causes):
+        # It goes after the program's own errors, and before the harmless messages.
+        position = sum(cause.finding.code == "not-setup" for cause in causes)
+        causes.insert(position, _no_cause_found(causes))
+    if GAP_MARK in text:
+        message = f"The text is long, so only its first and last {END_SIZE // 2**20} MiB were read."
+        causes.append(Cause(Finding("log-clipped", "info", message, "Pass the part around the first error by itself.")))
+
+    if context.host.gpus or context.host.driver:
+        host = context.host
+    builds = dict.fromkeys(interpretation.build for interpretation in interpretations if interpretation.build)
+    return Diagnosis(causes=tuple(causes), host=host, builds=tuple(builds), python=context.values.get("python"))
+
+
+def _no_cause_found(causes: list[Cause]) -> Cause:
+    """Return the `unknown` result. A log can show that a setup fails, but never that it works."""
+    if any(cause.finding.code == "not-setup" for cause in causes):
+        message = "Nothing in this text points to the GPU setup."
+    elif causes:
+        message = "gpuenv recognises only harmless messages in this text, and no cause of an error."
+    else:
+        message = "gpuenv does not recognise an error of the GPU setup in this text."
+    fix = "If the GPU setup is in doubt, run gpuenv doctor on the environment itself, with -n NAME or -p PREFIX."
+    return Cause(Finding(UNKNOWN, "warning", message, fix))
