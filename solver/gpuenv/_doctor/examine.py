@@ -1,4 +1,4 @@
-"""The ways into an examination. What only one of them needs is imported by it, as the others should be quick."""
+"""The entry points that examine files: an environment, a program's folder, or an environment that has just failed."""
 
 from __future__ import annotations
 
@@ -14,67 +14,71 @@ from gpuenv._catalog.database.load_steps import load_loading
 from gpuenv._core.fleet import change_each
 from gpuenv._core.model import Host
 from gpuenv._core.request import FrameworkSpec, Request
-from gpuenv._doctor.files.checks import examine
+from gpuenv._doctor.files.checks import run_checks
 from gpuenv._doctor.files.context import DoctorContext
 from gpuenv._doctor.files.environment import open_environment
 from gpuenv._doctor.files.fix_commands import Invocation
-from gpuenv._doctor.model import Examination, Fault, as_fault
-
-
-def _on(platform: str, host: Host, asker: Invocation) -> Host:
-    """The host, on the platform that the files are for. This machine says nothing about one of another system."""
-    if platform == host.platform or (asker.described and "platform" not in host.assumed):
-        return host
-    if not asker.described:
-        return Host(platform)
-    glibc = host.glibc if platform.startswith("linux") else None
-    return change_each(host, lambda one: replace(one, platform=platform, glibc=glibc))
+from gpuenv._doctor.model import Examination, Fault, as_fault, errors_in
 
 
 def examine_environment(
-    prefix: Path,
-    host: Host,
-    database: Database,
-    asker: Invocation,
-    shell: Mapping[str, str] | None = None,
+    prefix: Path, host: Host, database: Database, invocation: Invocation, shell: Mapping[str, str] | None = None
 ) -> tuple[Examination, Host]:
-    """Returns the host as it was judged, too."""
+    """Examine an environment, and return the result with the host as it was judged.
+
+    `shell` holds the variables of the user's shell, and defaults to those of this process.
+    """
     env = open_environment(prefix, dict(os.environ if shell is None else shell), Disk())
-    host = _on(env.platform, host, asker)
-    return examine(DoctorContext(env, host, database, load_loading(), asker)), host
+    host = _host_on_platform(host, env.platform, invocation)
+    context = DoctorContext(env=env, host=host, facts=database, loading=load_loading(), invocation=invocation)
+    return run_checks(context), host
 
 
 def examine_app(
-    folder: Path,
-    host: Host,
-    database: Database,
-    asker: Invocation,
-    shell: Mapping[str, str] | None = None,
+    folder: Path, host: Host, database: Database, invocation: Invocation, shell: Mapping[str, str] | None = None
 ) -> tuple[Examination, Host]:
+    """Examine a program's folder, and return the result with the host as it was judged."""
+    # Imported here for start-up time: examining an environment needs neither.
     from gpuenv._doctor.files.app import examine_bundles
-    from gpuenv._doctor.files.app_libraries import bundles_in
+    from gpuenv._doctor.files.app_bundle import find_bundles
 
     variables = dict(os.environ if shell is None else shell)
-    bundles = list(bundles_in(folder, host.platform, variables, Disk(), database, load_loading()))
-    host = _on(bundles[0].target_platform, host, asker) if bundles else host
-    return examine_bundles(folder, bundles, host, asker), host
+    bundles = find_bundles(
+        folder, host_platform=host.platform, variables=variables, disk=Disk(), facts=database, loading=load_loading()
+    )
+    if bundles:
+        host = _host_on_platform(host, bundles[0].platform, invocation)
+    return examine_bundles(folder, bundles, host, invocation), host
 
 
 def explain_failure(prefix: Path, host: Host, text: str, database: Database, program: str = "gpuenv") -> list[Fault]:
-    """The causes of a failure in an environment, root causes first. Empty if none is found; it never raises.
+    """Return the causes of a failure in an environment, root causes first, or none. It never raises.
 
-    What the files show is certain, so the text is asked only when they show no error.
+    What the files show is certain, so the error text is read only when they show no error.
     """
+    # Imported here for start-up time: examining an environment needs neither.
     from gpuenv._doctor.logs import diagnose
     from gpuenv._doctor.logs.faults import faults_of
 
     try:
-        asker = Invocation(program, indexes=database.defaults.indexes)
-        found, host = examine_environment(prefix, host, database, asker)
-        if errors := [as_fault(finding) for finding in found.findings if finding.severity == "error"]:
-            return errors
-        wishes = tuple(FrameworkSpec(build.framework, f"=={build.version}", None) for build in found.builds)
-        diagnosis = diagnose(text, host, Request(wishes, found.python), database)
-        return faults_of(diagnosis) if diagnosis.recognised else []
+        invocation = Invocation(program, indexes=database.defaults.indexes)
+        examination, host = examine_environment(prefix, host, database, invocation)
+        if errors := errors_in(examination.findings):
+            return [as_fault(error) for error in errors]
+        specs = tuple(FrameworkSpec(build.framework, f"=={build.version}") for build in examination.builds)
+        diagnosis = diagnose(text, host, Request(specs, examination.python), database)
     except (GpuenvError, OSError):
         return []
+    return faults_of(diagnosis) if diagnosis.recognised else []
+
+
+def _host_on_platform(host: Host, platform: str, invocation: Invocation) -> Host:
+    """Return the host to judge files for, given the platform that they are built for."""
+    if platform == host.platform:
+        return host
+    if not invocation.described:  # this machine says nothing about one of another system
+        return Host(platform)
+    if "platform" not in host.assumed:  # the user stated it, so the rules must report the mismatch
+        return host
+    glibc = host.glibc if platform.startswith("linux") else None
+    return change_each(host, lambda machine: replace(machine, platform=platform, glibc=glibc))

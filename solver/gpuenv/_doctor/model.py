@@ -95,3 +95,15 @@ def severity_rank(finding: Finding) -> int:
 def errors_in(findings: Iterable[Finding]) -> list[Finding]:
     """Return the findings that are errors."""
     return [finding for finding in findings if finding.severity == "error"]
+
+
+def under_first_error(faults: Sequence[Fault], consequences: Sequence[Finding]) -> list[Fault]:
+    """Return some faults, with the consequences listed under the first error among them."""
+    cause = errors_in(faults)[0]
+    return [with_consequences(fault, consequences) if fault is cause else fault for fault in faults]
+
+
+def resolved_findings(*, before: Sequence[Finding], after: Sequence[Finding]) -> list[Finding]:
+    """Return the findings that a change has made go away."""
+    remaining = {(finding.code, finding.message) for finding in after}
+    return [finding for finding in before if (finding.code, finding.message) not in remaining]

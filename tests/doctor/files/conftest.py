@@ -33,8 +33,8 @@ def doctor(tmp_path):
         machine = resolve_host(DATABASE, gpus=[gpu] if gpu else [], driver=gpu and driver, platform="linux-64")
         machine = replace(machine, assumed=("platform",), **host)
         shell = {"PATH": str(tmp_path / "tools"), "HOME": str(tmp_path / "home"), **variables}
-        asker = Invocation(indexes={"pytorch": "https://wheels.example.org/whl"}, described=described)
+        invocation = Invocation(indexes={"pytorch": "https://wheels.example.org/whl"}, described=described)
         run, path = (examine_environment, place.prefix) if isinstance(place, Env) else (examine_app, place)
-        return run(path, machine, DATABASE, asker, {k: str(v) for k, v in shell.items()})[0].findings
+        return run(path, machine, DATABASE, invocation, {k: str(v) for k, v in shell.items()})[0].findings
 
     return examine

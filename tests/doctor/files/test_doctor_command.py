@@ -11,7 +11,7 @@ from gpuenv._cli.markdown import scrub
 from gpuenv._core.lock import Lock, Package
 from gpuenv._core.request import parse_request
 from gpuenv._doctor.examine import explain_failure
-from gpuenv._doctor.files.fix_commands import ShellSyntax
+from gpuenv._doctor.files.fix_commands import UserShell
 from gpuenv._formats.lock.condalock import render_lock
 from gpuenv._host import resolve_host
 
@@ -154,8 +154,8 @@ def test_the_health_check(broken, capsys, monkeypatch):
 
 def test_a_folders_name_stays_text_in_a_command():
     folder = "/a b/$(exit 3)/it's"
-    line = ShellSyntax("linux", {"LD_LIBRARY_PATH": "/old"}).prepend("LD_LIBRARY_PATH", [folder])
+    line = UserShell("linux", {"LD_LIBRARY_PATH": "/old"}).prepend("LD_LIBRARY_PATH", [folder])
     script = f'LD_LIBRARY_PATH=/old; {line}; printf %s "$LD_LIBRARY_PATH"'
     assert subprocess.run(["sh", "-c", script], capture_output=True, text=True).stdout == f"{folder}:/old"
-    assert ShellSyntax("win", {}).line(r"C:\a b\python.exe", "numpy<2") == r"& 'C:\a b\python.exe' 'numpy<2'"
-    assert ShellSyntax("win", {"PROMPT": "$P$G"}).prepend("PATH", [r"C:\x"]) == r'set "PATH=C:\x;%PATH%"'
+    assert UserShell("win", {}).command(r"C:\a b\python.exe", "numpy<2") == r"& 'C:\a b\python.exe' 'numpy<2'"
+    assert UserShell("win", {"PROMPT": "$P$G"}).prepend("PATH", [r"C:\x"]) == r'set "PATH=C:\x;%PATH%"'

@@ -1,4 +1,4 @@
-"""Installed builds before the shared rules, with remedies that suit an environment which exists already."""
+"""Judge installed builds by the compatibility rules, and give remedies that suit an environment which exists."""
 
 from __future__ import annotations
 
@@ -6,142 +6,102 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import combinations
 
-from gpuenv._catalog.binaries.dynamic_loader import Loaded
-from gpuenv._catalog.database.load_steps import library_name
-from gpuenv._core.fleet import change_each
-from gpuenv._core.model import Build, Finding, major, parse_version
-from gpuenv._core.nvidia.cudnn import CUDNN, choose_cudnn, judge_cudnn
+from gpuenv._core.incidental import is_incidental
+from gpuenv._core.model import Build, Finding
 from gpuenv._core.nvidia.mixed_sources import KEEP_APART, MIXED, judge_second_copy
-from gpuenv._core.rules import Stack, judge, judge_pair, judge_runtime
-from gpuenv._core.runtime_requirements import loadable_cudnn
+from gpuenv._core.rules import Stack, judge, judge_pair
 from gpuenv._doctor.files.context import DoctorContext
 from gpuenv._doctor.files.installed_frameworks import InstalledFramework
-from gpuenv._doctor.files.load_messages import version_in
-from gpuenv._doctor.files.load_simulation import Walk, file_for
-from gpuenv._doctor.files.remedies import companion_for, other_build, supplying
-from gpuenv._doctor.model import Fault, Remedy, as_fault, folded, remedied
+from gpuenv._doctor.files.remedies import replace_companion, replace_family
+from gpuenv._doctor.model import Fault, Remedy, as_fault, errors_in, with_consequences, with_remedies
 
 CPU_BUILD = "cpu-build"
 
 
-def _judged(builds: Sequence[Build], case: DoctorContext) -> list[Finding]:
-    """The cuDNN that is really loaded is judged apart. So is the Python, which evidently took the package."""
-    plain = tuple(replace(build, cudnn=None, pythons=()) for build in builds)
-    host = replace(case.host, gpus=()) if case.for_cpu else case.host
-    return [found for found in judge(Stack(plain, case.env.python), host, case.facts)[1] if found.code != "cuda-build"]
+def build_faults(framework: InstalledFramework, context: DoctorContext) -> Iterator[Fault]:
+    """Yield what the rules find in a base framework. Another build fixes all its errors, so they are one fault."""
+    findings = _judge_builds([framework.build], context)
+    if errors := errors_in(findings):
+        fault = with_remedies(as_fault(errors[0], framework.evidence), replace_family(framework, context))
+        fault = with_consequences(fault, errors[1:])
+        if fault.code == CPU_BUILD:
+            effect = Finding("gpu-unused", "warning", f"{framework} runs on the CPU, and never sees the GPU.")
+            fault = with_consequences(fault, [effect])
+            if _came_as_dependency(framework, context):
+                fault = replace(fault, severity="warning")
+        yield context.prefer_restoring_lock(fault, *(package.name for package in framework.files.packages))
+    yield from (as_fault(finding) for finding in findings if finding.severity != "error")
 
 
-def _is_incidental(subject: InstalledFramework, case: DoctorContext) -> bool:
-    """Whether a framework only came with another package, into an environment that has a GPU build of something."""
-    lock = case.env.lock
-    if lock and lock.request:
-        return all(wish.framework != subject.build.framework for wish in lock.request.frameworks)
-    others = [other for other in case.subjects if other not in case.family(subject)]
-    is_required = any(p.mentions(subject.package.name) for p in case.env.packages if p not in subject.layout.packages)
-    return any(other.build.cuda for other in others) and is_required
+def _came_as_dependency(framework: InstalledFramework, context: DoctorContext) -> bool:
+    """Tell whether a CPU build only came with another package, into an environment that is for something else."""
+    family = context.family_of(framework)
+    on_gpu = [other.name for other in context.frameworks if other.build.cuda and other not in family]
+    if request := context.locked_request:
+        requested = [spec.framework for spec in request.frameworks]
+        on_gpu += requested  # they were locked for the GPU, whatever has become of them
+    else:
+        # Without a lock, a framework counts as requested unless another package requires it.
+        others = (package for package in context.env.packages if package not in framework.files.packages)
+        is_required = any(package.mentions(framework.package.name) for package in others)
+        requested = [] if is_required else [framework.name]
+    return is_incidental(framework.name, context.facts, requested=requested, on_gpu=on_gpu)
 
 
-def head_faults(head: InstalledFramework, case: DoctorContext) -> Iterator[Fault]:
-    """One other build mends all that is wrong with this one, so its errors are one fault."""
-    findings = _judged([head.build], case)
-    if errors := [found for found in findings if found.severity == "error"]:
-        root = folded(remedied(as_fault(errors[0], head.grounds), other_build(head, case)), errors[1:])
-        if root.code == CPU_BUILD:
-            root = folded(root, [Finding("gpu-unused", "warning", f"{head} runs on the CPU, and never sees the GPU.")])
-            root = replace(root, severity="warning") if _is_incidental(head, case) else root
-        yield case.restoring(root, *(package.name for package in head.layout.packages))
-    yield from (as_fault(found) for found in findings if found.severity != "error")
+def companion_faults(
+    companion: InstalledFramework, base: InstalledFramework, context: DoctorContext
+) -> Iterator[Fault]:
+    """Yield what the rules find in a companion, beside its base framework and by itself."""
+    findings = _judge_pairing(companion.build, base.build, context)
+    if companion.files.libraries(companion.library_patterns):  # one without compiled code runs wherever its base does
+        for finding in _judge_builds([companion.build], context):
+            if finding.code != CPU_BUILD or base.build.cuda:
+                findings.append(finding)
+    if errors := errors_in(findings):
+        fault = as_fault(errors[0], companion.evidence, base.evidence)
+        fault = with_remedies(fault, replace_companion(companion, base, context))
+        fault = with_consequences(fault, errors[1:])
+        yield context.prefer_restoring_lock(fault, companion.package.name, base.package.name)
+    yield from (as_fault(finding) for finding in findings if finding.severity == "warning")
 
 
-def companion_faults(member: InstalledFramework, head: InstalledFramework, case: DoctorContext) -> Iterator[Fault]:
-    """A new environment takes both from one source. One that exists works if their releases and CUDA agree."""
-    base, own = head.build, member.build
-    twin = replace(own, source=base.source, variant=base.variant)
-    if own.cuda and base.cuda and major(own.cuda) == major(base.cuda):
-        twin = replace(twin, cuda=base.cuda)
-    elif base.source == "conda" and not (own.cuda and base.cuda):
-        twin = replace(twin, cuda=base.cuda, code=base.code)
-    apart = [*_judged([base], case), *_judged([twin], case)]
-    findings = [found for found in _judged([base, twin], case) if found not in apart]
-    # One without compiled code of its own is no worse for being a CPU build.
-    if member.layout.glob(pattern for step in member.habits.steps for pattern in step.files):
-        findings += [found for found in _judged([own], case) if found.code != CPU_BUILD or base.cuda]
-    if errors := [found for found in findings if found.severity == "error"]:
-        root = remedied(as_fault(errors[0], member.grounds, head.grounds), companion_for(member, head, case))
-        yield case.restoring(folded(root, errors[1:]), member.package.name, head.package.name)
-    yield from (as_fault(found) for found in findings if found.severity == "warning")
+def _judge_pairing(companion: Build, base: Build, context: DoctorContext) -> list[Finding]:
+    """Return the findings that come only from having a companion beside its base framework.
+
+    A new environment takes both from one source. One that exists works if their releases and CUDA majors agree, so
+    the companion is judged as if it came from the base's source.
+    """
+    aligned = replace(companion, source=base.source, variant=base.variant)
+    both_use_cuda = not companion.is_cpu and not base.is_cpu
+    if both_use_cuda and companion.cuda_major == base.cuda_major:
+        aligned = replace(aligned, cuda=base.cuda)
+    elif base.source == "conda" and not both_use_cuda:
+        aligned = replace(aligned, cuda=base.cuda, code=base.code)
+    separately = [*_judge_builds([base], context), *_judge_builds([aligned], context)]
+    return [finding for finding in _judge_builds([base, aligned], context) if finding not in separately]
 
 
-def strangers(case: DoctorContext) -> Iterator[Fault]:
-    """Unrelated frameworks that would not be installed together. Where that does harm, their files show it."""
-    heads = [subject for subject in case.subjects if subject.build.cuda and case.base_of(subject) is None]
-    builds = [head.build for head in heads]
-    wheels = (package.name for package in case.env.packages if package.manager == "pip")
-    copies = list(judge_second_copy(builds, wheels, case.facts))
-    pairs = (found for first, second in combinations(builds, 2) for found in judge_pair(first, second, case.facts))
-    for found in dict.fromkeys([*copies, *(found for found in pairs if not (copies and found.code == MIXED))]):
-        yield remedied(as_fault(replace(found, severity="warning")), Remedy(KEEP_APART))
+def unrelated_framework_faults(context: DoctorContext) -> Iterator[Fault]:
+    """Yield warnings about frameworks that gpuenv would not install together. Where that does harm, files show it."""
+    bases = [framework for framework in context.frameworks if context.base_of(framework) is None]
+    builds = [framework.build for framework in bases if framework.build.cuda]
+    wheels = [package.name for package in context.env.packages if package.manager == "pip"]
+    second_copies = list(judge_second_copy(builds, wheels, context.facts))
+    findings = list(second_copies)
+    for first, second in combinations(builds, 2):
+        for finding in judge_pair(first, second, context.facts):
+            if finding.code != MIXED or not second_copies:  # a second copy of CUDA is the more exact finding
+                findings.append(finding)
+    for finding in dict.fromkeys(findings):
+        yield with_remedies(as_fault(replace(finding, severity="warning")), Remedy(KEEP_APART))
 
 
-def release_of(library: Loaded, case: DoctorContext, parts: int = 4) -> str | None:
-    """The release of one of NVIDIA's libraries: that of its own package, or else the one in its file's name."""
-    owner, component = case.env.owner(library.path), case.loading.component(library.name)
-    if owner and owner.release and component and (component.wheel in owner.name or component.conda in owner.name):
-        return ".".join(owner.version.split(".")[:parts])
-    return version_in(library.path, parts)
+def _judge_builds(builds: Sequence[Build], context: DoctorContext) -> list[Finding]:
+    """Judge builds together, apart from their cuDNN and their Python.
 
-
-def loaded_cudnn(subject: InstalledFramework, walk: Walk, case: DoctorContext) -> Loaded | None:
-    names = (library_name(CUDNN, parts.version, case.env.system) for parts in case.loading.parts)
-    name = file_for(CUDNN, subject.build, case.loading, case.env.system)
-    return walk.process.get(name) if name else next(filter(None, map(walk.process.get, names)), None)
-
-
-def runtime_faults(subject: InstalledFramework, walk: Walk, case: DoctorContext) -> Iterator[Fault]:
-    """The releases of CUDA and cuDNN that the walk arrived at."""
-    build = subject.build
-    if not build.cuda or not case.host.gpus:
-        return
-    library = loaded_cudnn(subject, walk, case)
-    if library and build.cudnn and (version := release_of(library, case)):
-        # A pin names the release that was tested. Later ones load, and whether they serve the GPU is judged.
-        user = replace(
-            build, cudnn=loadable_cudnn(build.cudnn.removesuffix(".*") if build.cudnn.count(".") > 2 else build.cudnn)
-        )
-        owner = case.env.owner(library.path)
-        for found in judge_cudnn(version, user, case.host, case.facts):
-            fault = as_fault(found, f"It loads {library.path}")
-            if found.severity == "error":
-                fault = remedied(fault, _other_cudnn(subject, library, case))
-            yield case.restoring(fault, owner.name) if owner else fault
-    name = file_for("cudart", build, case.loading, case.env.system)
-    runtime = walk.process.get(name) if name else None
-    cuda = release_of(runtime, case, 2) if runtime else case.host.system_cuda if case.asker.described else None
-    if cuda and major(cuda) == major(build.cuda):
-
-        def judged(version: str | None) -> list[Finding]:
-            host = change_each(case.host, lambda host: replace(host, system_cuda=version))
-            return judge_runtime(build, host, case.facts, installed=[CUDNN])
-
-        for found in judged(cuda):
-            if found not in judged(None):
-                message = found.message.replace("the system has", "it finds")
-                seen = [f"It loads {runtime.path}"] if runtime else []
-                remedy = supplying(subject, [case.loading.components["cudart"]], case)
-                yield remedied(as_fault(replace(found, message=message, fix=None), *seen), remedy)
-
-
-def _other_cudnn(subject: InstalledFramework, library: Loaded, case: DoctorContext) -> Remedy | None:
-    build, owner = subject.build, case.env.owner(library.path)
-    version = choose_cudnn([build], case.host, case.facts)
-    if version is None or any(f.severity == "error" for f in judge_cudnn(version, build, case.host, case.facts)):
-        return other_build(subject, case)
-    if owner is None:
-        return supplying(subject, [case.loading.components[CUDNN]], case)
-    series = ".".join(map(str, parse_version(version).release[:2]))
-    command = (
-        case.commands.conda("install", f"cudnn={series}")
-        if owner.manager == "conda"
-        else case.commands.require(owner, f"=={version}")
-    )
-    return Remedy(f"Install cuDNN {version}.", (command,))
+    The cuDNN that is really loaded is judged elsewhere, and the Python evidently took the packages.
+    """
+    stack = Stack(tuple(replace(build, cudnn=None, pythons=()) for build in builds), context.env.python)
+    host = replace(context.host, gpus=()) if context.is_made_for_cpu else context.host
+    _, findings = judge(stack, host, context.facts)
+    return [finding for finding in findings if finding.code != "cuda-build"]

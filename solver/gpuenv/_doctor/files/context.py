@@ -1,4 +1,4 @@
-"""One environment on one host: what every check starts from."""
+"""One environment on one host: what every check of an environment starts from."""
 
 from __future__ import annotations
 
@@ -9,75 +9,114 @@ from gpuenv._base.errors import InputError
 from gpuenv._catalog.database.load_steps import Loading
 from gpuenv._core.facts import Facts
 from gpuenv._core.model import Host, Severity
+from gpuenv._core.nvidia.package_names import is_nvidia_wheel
+from gpuenv._core.request import Request
 from gpuenv._doctor.files.environment import Environment
-from gpuenv._doctor.files.fix_commands import Commands, Invocation
-from gpuenv._doctor.files.installed_frameworks import InstalledFramework, subjects_in
-from gpuenv._doctor.model import Fault, Remedy, as_fault, remedied
+from gpuenv._doctor.files.fix_commands import FixCommands, Invocation, UserShell
+from gpuenv._doctor.files.installed_frameworks import InstalledFramework, find_frameworks
+from gpuenv._doctor.model import Fault, Remedy, as_fault, with_remedies
 from gpuenv._environment.drift import drift_from
-from gpuenv._environment.inventory import inventory
+from gpuenv._environment.inventory import InstalledPackage, inventory
 from gpuenv._environment.state import installed_lock_file
 
 
 @dataclass(frozen=True)
 class DoctorContext:
+    """An environment, the host that it is judged for, and what gpuenv knows."""
+
     env: Environment
     host: Host
     facts: Facts
     loading: Loading
-    asker: Invocation
+    invocation: Invocation
 
     @cached_property
-    def commands(self) -> Commands:
-        return Commands(self.env, self.asker)
+    def commands(self) -> FixCommands:
+        """Return the writer of commands that change the environment."""
+        return FixCommands(self.env, self.invocation)
+
+    @property
+    def shell(self) -> UserShell:
+        """Return the shell that doctor was run from."""
+        return self.commands.shell
 
     @cached_property
-    def subjects(self) -> tuple[InstalledFramework, ...]:
-        return tuple(subjects_in(self.env, self.facts, self.loading))
-
-    def base_of(self, subject: InstalledFramework) -> InstalledFramework | None:
-        base = self.facts.framework(subject.build.framework).base
-        return next((other for other in self.subjects if other.build.framework == base), None)
-
-    def family(self, subject: InstalledFramework) -> list[InstalledFramework]:
-        """A framework and those that extend it."""
-        head = self.base_of(subject) or subject
-        return [head, *(other for other in self.subjects if self.base_of(other) is head)]
+    def frameworks(self) -> tuple[InstalledFramework, ...]:
+        """Return the installed frameworks, each before its companions."""
+        return tuple(find_frameworks(self.env, self.facts, self.loading))
 
     @cached_property
-    def for_cpu(self) -> bool:
-        """Whether gpuenv made it for the CPU, on request or for want of a GPU."""
+    def framework_packages(self) -> frozenset[InstalledPackage]:
+        """Return the packages that the frameworks consist of."""
+        return frozenset(package for framework in self.frameworks for package in framework.files.packages)
+
+    def base_of(self, companion: InstalledFramework) -> InstalledFramework | None:
+        """Return the installed framework that a companion extends, such as torch for torchvision."""
+        base = self.facts.framework(companion.name).base
+        return next((framework for framework in self.frameworks if framework.name == base), None)
+
+    def companions_of(self, base: InstalledFramework) -> list[InstalledFramework]:
+        """Return the installed frameworks that extend one."""
+        return [framework for framework in self.frameworks if self.base_of(framework) is base]
+
+    def family_of(self, framework: InstalledFramework) -> list[InstalledFramework]:
+        """Return the group that a framework is in: a base framework, followed by its companions."""
+        base = self.base_of(framework) or framework
+        return [base, *self.companions_of(base)]
+
+    @property
+    def locked_request(self) -> Request | None:
+        """Return what gpuenv was asked for, if it made the environment."""
+        return self.env.lock.request if self.env.lock else None
+
+    @cached_property
+    def is_made_for_cpu(self) -> bool:
+        """Tell whether gpuenv made the environment for the CPU, on request or for want of a GPU."""
         lock = self.env.lock
         if lock is None or lock.request is None:
             return False
         return lock.request.cpu or not any(host.gpus for host in (self.host, *lock.hosts))
 
     @cached_property
-    def gravity(self) -> Severity:
-        """Of a fault that only work on a GPU would meet. With no GPU, and nothing installed for one, it is a caveat."""
-        meant = any(
-            p.name.startswith(("nvidia-", "cuda")) or "gpu" in p.name or "-cuda" in p.name for p in self.env.packages
-        )
-        return "error" if self.host.gpus or meant else "warning"
+    def gpu_fault_severity(self) -> Severity:
+        """Return the severity of a fault that only work on a GPU would meet.
+
+        With no GPU, and no package that was evidently installed for one, it is only a warning.
+        """
+        if self.host.gpus or any(_suggests_gpu_use(package.name) for package in self.env.packages):
+            return "error"
+        return "warning"
 
     @cached_property
     def drift(self) -> dict[str, str]:
-        """How the packages differ from the lock that the environment was made from, by name."""
+        """Return a sentence for each package that differs from the lock that the environment was made from."""
+        if self.env.lock is None:
+            return {}
         try:
-            drifts = drift_from(self.env.lock, inventory(self.env.prefix)) if self.env.lock else []
+            drifts = drift_from(self.env.lock, inventory(self.env.prefix))
         except InputError:  # a damaged record, which is reported by itself
             return {}
-        return {_key(drift.locked.name): str(drift) for drift in drifts}
+        return {_normalise(drift.locked.name): str(drift) for drift in drifts}
 
-    def restoring(self, found: Fault, *names: str) -> Fault:
-        """Where one of these packages has left the environment's lock, going back to the lock is the first remedy."""
-        changes = [self.drift[name] for name in map(_key, names) if name in self.drift]
+    def prefer_restoring_lock(self, fault: Fault, *package_names: str) -> Fault:
+        """Return the fault, with going back to the lock as its only remedy if one of these packages has left it.
+
+        The guard of an environment that gpuenv made would refuse the other remedies.
+        """
+        changes = [self.drift[name] for name in map(_normalise, package_names) if name in self.drift]
         if not changes:
-            return found
+            return fault
         command = self.commands.gpuenv("create", "--file", installed_lock_file(self.env.prefix), "-p", self.env.prefix)
-        back = Remedy("Bring the environment back to its lock.", (command,))
-        # The guard of such an environment would refuse the other remedies.
-        return remedied(as_fault(replace(found, remedies=()), *changes), back)
+        restore = Remedy("Bring the environment back to its lock.", (command,))
+        return with_remedies(as_fault(replace(fault, remedies=()), *changes), restore)
 
 
-def _key(name: str) -> str:
-    return name.lower().replace("_", "-")
+def _suggests_gpu_use(package_name: str) -> bool:
+    """Tell whether a package's name shows that its user means to use a GPU, as onnxruntime-gpu does."""
+    if is_nvidia_wheel(package_name) or package_name.startswith("cuda"):
+        return True
+    return "gpu" in package_name or "-cuda" in package_name
+
+
+def _normalise(package_name: str) -> str:
+    return package_name.lower().replace("_", "-")

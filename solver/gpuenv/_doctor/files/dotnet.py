@@ -1,93 +1,155 @@
-"""Which NuGet packages a .NET program uses, from its build output or its project."""
+"""Read which NuGet packages a .NET program uses, from its build output or its project files."""
 
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
+from xml.etree.ElementTree import Element
 
 from gpuenv._base.errors import InputError
 from gpuenv._base.text import glob_or_empty, read_text
 
-_LARGEST = 32 << 20
-_LEVELS = 5  # a project lies this far above bin/x64/Release/net8.0/publish
+_LARGEST_FILE = 32 << 20
+_LEVELS_TO_BIN = 5  # as from bin/x64/Release/net8.0/publish
+_LONGEST_CHAIN = 8  # of packages that bring one another in; the limit also ends a cycle
+_PROJECT_PATTERNS = ("*.csproj", "*.fsproj", "*.vbproj")
+_SOLUTION_FILES = ("Directory.Packages.props", "Directory.Build.props")
 
 
 @dataclass(frozen=True)
-class Reference:
+class NugetReference:
+    """A NuGet package that a program uses."""
+
     name: str
     version: str
-    file: Path
+    file: Path  # that says so
     through: tuple[str, ...] = ()  # the packages that bring it in, from the program's own reference down
 
-
-def projects_of(folder: Path) -> list[Path]:
-    """The project files in a folder, or in the one whose bin folder holds it."""
-    above = [parent.parent for parent in (folder, *folder.parents)[:_LEVELS] if parent.name.lower() == "bin"]
-    found = (
-        [path for kind in ["cs", "fs", "vb"] for path in glob_or_empty(place, f"*.{kind}proj")]
-        for place in (folder, *above)
-    )
-    return next(filter(None, found), [])
+    @property
+    def evidence(self) -> str:
+        """Return a line that says where it is referred to."""
+        line = f"{self.file.name} has {self.name} {self.version}"
+        return f"{line}, through {' > '.join(self.through)}" if self.through else line
 
 
-def references(folder: Path) -> list[Reference]:
-    """What the output says comes first: it has the versions that were resolved, and indirect packages too."""
-    projects = projects_of(folder)
-    resolved = [*glob_or_empty(folder, "*.deps.json"), *(p.parent / "obj" / "project.assets.json" for p in projects)]
-    found = [reference for path in resolved if path.is_file() for reference in _resolved(path)]
-    listed = [*projects, *(path for project in projects for path in glob_or_empty(project.parent, "packages.config"))]
-    return [*found, *(reference for path in listed for reference in _declared(path))]
+def find_projects(folder: Path) -> list[Path]:
+    """Return the project files in a folder, or else in the folder whose `bin` holds it."""
+    ancestors = (folder, *folder.parents)[:_LEVELS_TO_BIN]
+    above_bin = [ancestor.parent for ancestor in ancestors if ancestor.name.lower() == "bin"]
+    for candidate in (folder, *above_bin):
+        if projects := [path for pattern in _PROJECT_PATTERNS for path in glob_or_empty(candidate, pattern)]:
+            return projects
+    return []
 
 
-def _text(path: Path) -> str:
-    if path.stat().st_size > _LARGEST:
-        raise InputError(f"{path} is larger than {_LARGEST >> 20} MiB, which is the most that gpuenv reads of it.")
-    return read_text(path)
+def read_references(folder: Path) -> list[NugetReference]:
+    """Return the packages that the program in a folder uses.
+
+    What the build wrote comes first, since it has the versions that were resolved, and indirect packages too.
+    """
+    projects = find_projects(folder)
+    resolved = glob_or_empty(folder, "*.deps.json")
+    declared = list(projects)
+    for project in projects:
+        resolved.append(project.parent / "obj" / "project.assets.json")
+        declared += glob_or_empty(project.parent, "packages.config")
+    references: list[NugetReference] = []
+    for path in resolved:
+        if path.is_file():
+            references += _read_resolved(path)
+    for path in declared:
+        references += _read_declared(path)
+    return references
 
 
-def _resolved(path: Path) -> Iterator[Reference]:
+def _read_resolved(path: Path) -> Iterator[NugetReference]:
+    """Yield the packages in a `.deps.json` or a `project.assets.json`."""
+    packages: dict[str, Any] = {}  # by NAME/VERSION
+    dependents: dict[str, str] = {}  # for each name in lower case, the first package that depends on it
     try:
-        packages: dict[str, Any] = {}
-        for target in json.loads(_text(path))["targets"].values():
+        for target in json.loads(_read_limited(path))["targets"].values():
             packages.update(target)
-        needs = {key.partition("/")[0]: list(entry.get("dependencies", ())) for key, entry in packages.items()}
-        users = {need.lower(): name for name, named in reversed(needs.items()) for need in named}
+        for key, package in packages.items():
+            for dependency in package.get("dependencies", ()):
+                dependents.setdefault(dependency.lower(), key.partition("/")[0])
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
         raise InputError(f"{path} is not a .NET dependency file ({error}).", "Build the program again.") from None
-    program = path.name.removesuffix(".deps.json").lower()
-    for name, _, version in (key.partition("/") for key in packages):
-        chain: list[str] = []
-        while len(chain) < 8 and (user := users.get((chain[0] if chain else name).lower())) and user.lower() != program:
-            chain.insert(0, user)
-        yield Reference(name, version, path, tuple(chain))
+    program = path.name.removesuffix(".deps.json")
+    for key in packages:
+        name, _, version = key.partition("/")
+        yield NugetReference(name, version, path, through=_chain_to(name, dependents, program))
 
 
-def _elements(path: Path) -> list[ElementTree.Element]:
+def _chain_to(name: str, dependents: Mapping[str, str], program: str) -> tuple[str, ...]:
+    """Return the packages that bring one in, from the program's own reference down."""
+    chain: list[str] = []
+    dependent = dependents.get(name.lower())
+    while dependent and dependent.lower() != program.lower() and len(chain) < _LONGEST_CHAIN:
+        chain.insert(0, dependent)
+        dependent = dependents.get(dependent.lower())
+    return tuple(chain)
+
+
+def _read_declared(path: Path) -> Iterator[NugetReference]:
+    """Yield the packages in a project file or a `packages.config`.
+
+    A version may stand in the reference, in a property, or in a file that the whole solution shares.
+    """
+    elements = _read_elements(path)
+    properties: dict[str, str] = {}
+    central_versions: dict[str, str] = {}
+    for element in (*elements, *_solution_elements(path)):
+        properties.setdefault(f"$({_tag(element)})", (element.text or "").strip())
+        if _tag(element) == "PackageVersion":
+            central_versions.setdefault(element.get("Include", "").lower(), element.get("Version", ""))
+    for element in elements:
+        if _tag(element) not in ("PackageReference", "package"):
+            continue
+        name = element.get("Include") or element.get("id", "")
+        version = (_stated_version(element) or central_versions.get(name.lower(), "")).strip()
+        if version:
+            yield NugetReference(name, _lowest_version(properties.get(version, version)), path)
+
+
+def _solution_elements(project: Path) -> Iterator[Element]:
+    """Yield the elements of the files that MSBuild applies to every project below them, the nearest first."""
+    for folder in project.parents:
+        for name in _SOLUTION_FILES:
+            if (folder / name).is_file():
+                yield from _read_elements(folder / name)
+
+
+def _stated_version(reference: Element) -> str | None:
+    """Return the version that a reference has in an attribute or a child element."""
+    versions = [reference.get(attribute) for attribute in ("VersionOverride", "Version", "version")]
+    versions += [child.text for child in reference if _tag(child) == "Version"]
+    return next((version for version in versions if version), None)
+
+
+def _lowest_version(version_range: str) -> str:
+    """Return the lower bound of a range such as [1.2,2), which is the release that NuGet takes."""
+    return version_range.strip("[]() ").partition(",")[0].strip()
+
+
+def _read_elements(path: Path) -> list[Element]:
+    """Return all the elements of an XML file."""
     try:
-        return list(ElementTree.fromstring(_text(path).lstrip()).iter())
+        return list(ElementTree.fromstring(_read_limited(path).lstrip()).iter())
     except ElementTree.ParseError as error:
         raise InputError(f"{path} is not valid XML: {error}.") from None
 
 
-def _tag(element: ElementTree.Element) -> str:
+def _tag(element: Element) -> str:
+    """Return an element's name without its namespace."""
     return element.tag.rpartition("}")[2]
 
 
-def _declared(path: Path) -> Iterator[Reference]:
-    """Versions may stand in the reference, in a property, or in a file that the whole solution shares."""
-    shared = (p / name for p in path.parents for name in ("Directory.Packages.props", "Directory.Build.props"))
-    own = _elements(path)
-    every = [*own, *(element for file in shared if file.is_file() for element in _elements(file))]
-    properties = {f"$({_tag(element)})": (element.text or "").strip() for element in reversed(every)}
-    central = {e.get("Include", "").lower(): e.get("Version") for e in reversed(every) if _tag(e) == "PackageVersion"}
-    for element in (element for element in own if _tag(element) in ("PackageReference", "package")):
-        name = element.get("Include") or element.get("id") or ""
-        stated = [element.get(key) for key in ("VersionOverride", "Version", "version")]
-        stated += [*(child.text for child in element if _tag(child) == "Version"), central.get(name.lower())]
-        if version := next(filter(None, stated), "").strip():
-            # Of a range, NuGet takes the lowest release.
-            yield Reference(name, properties.get(version, version).strip("[]() ").partition(",")[0].strip(), path)
+def _read_limited(path: Path) -> str:
+    """Return a file's text, unless it is too large to be one of a .NET project."""
+    if path.stat().st_size > _LARGEST_FILE:
+        raise InputError(f"{path} is larger than {_LARGEST_FILE >> 20} MiB, which is the most that gpuenv reads of it.")
+    return read_text(path)

@@ -1,4 +1,4 @@
-"""Compiled packages that build on a framework, such as flash-attn. No database has them, so their files are read."""
+"""Check compiled packages that link with a framework, such as flash-attn, by reading their libraries."""
 
 from __future__ import annotations
 
@@ -8,116 +8,138 @@ from pathlib import Path
 
 from gpuenv._catalog.binaries.dynamic_loader import LoadFailure, real
 from gpuenv._catalog.binaries.linkage import Linkage
+from gpuenv._catalog.binary_facts import inspect_libraries
 from gpuenv._core.model import Finding
 from gpuenv._core.nvidia.device_code import judge_code
+from gpuenv._core.nvidia.package_names import is_nvidia_wheel
 from gpuenv._doctor.files.context import DoctorContext
-from gpuenv._doctor.files.installed_frameworks import InstalledFramework, code_of, cuda_of, read_code
-from gpuenv._doctor.files.load_messages import cuda_wanted, effect_of, evidence_of
-from gpuenv._doctor.files.load_simulation import Walk
-from gpuenv._doctor.files.packages import ExaminedPackage
-from gpuenv._doctor.model import Fault, Remedy, as_fault, fault, folded, remedied
+from gpuenv._doctor.files.installed_frameworks import InstalledFramework
+from gpuenv._doctor.files.library_names import cuda_of_names
+from gpuenv._doctor.files.load_messages import effect_of, evidence_of, names_of
+from gpuenv._doctor.files.load_simulation import LoadSimulation
+from gpuenv._doctor.model import Fault, Remedy, as_fault, errors_in, make_fault, with_consequences, with_remedies
+from gpuenv._environment.inventory import InstalledPackage
 
-_MOST = 16  # libraries of one package that are read, the largest first
+_MOST_LIBRARIES = 16  # that are read of one package, the largest first
 
 
-def extension_faults(base: InstalledFramework, walk: Walk, case: DoctorContext) -> Iterator[Fault]:
-    """Packages often hold libraries for several GPUs or CUDAs, so one fails only if all of its libraries do."""
-    frameworks = {package for subject in case.subjects for package in subject.layout.packages}
-    for package in case.env.packages if base.habits.extended_through else ():
-        if package in frameworks or case.env.find(package.name) is not package:
+def extension_faults(base: InstalledFramework, simulation: LoadSimulation, context: DoctorContext) -> Iterator[Fault]:
+    """Yield a fault for each extension of a framework that does not load, or has no code for the GPU.
+
+    Packages often hold libraries for several GPUs or CUDAs, so one fails only if all of its libraries do.
+    """
+    if base.profile.extended_through is None:
+        return
+    for package in context.env.packages:
+        if package in context.framework_packages or context.env.find(package.name) is not package:
             continue
-        if libraries := _linked(package, base, case):
-            problems = [link_problems(path, base, walk, case) for path in libraries]
-            if all(problems):
-                yield unloadable(package, base, problems[0], case, rebuilding(package, base, case))
-            else:
-                yield from _code(
-                    package, [p for p, bad in zip(libraries, problems, strict=True) if not bad], base, case
-                )
+        libraries = _linked_libraries(package, base, context)
+        failures = {path: link_failures(path, base, simulation, context) for path in libraries}
+        if loadable := [path for path in libraries if not failures[path]]:
+            yield from _gpu_code_faults(package, loadable, base, context)
+        elif libraries:
+            remedy = _rebuild(package, base, context)
+            yield unloadable_fault(package, base, failures[libraries[0]], remedy, context)
 
 
-def _linked(package: ExaminedPackage, base: InstalledFramework, case: DoctorContext) -> list[Path]:
-    """Its libraries that are linked with the framework's. One that does not require it is known by its largest."""
-    is_user = package.mentions(base.build.framework)
-    if not is_user and (package.manager == "conda" or package.name.startswith("nvidia-")):
+def _linked_libraries(package: InstalledPackage, base: InstalledFramework, context: DoctorContext) -> list[Path]:
+    """Return the libraries of a package that link with the framework's.
+
+    Of a wheel that does not require the framework, only the largest is read.
+    """
+    if package.mentions(base.name):
+        count = _MOST_LIBRARIES
+    elif package.manager == "pip" and not is_nvidia_wheel(package.name):
+        count = 1
+    else:
         return []
-    largest = sorted(package.libraries, key=lambda path: package.libraries[path] or 0, reverse=True)
-    through, linked = base.habits.extended_through, []
-    for path in largest[: _MOST if is_user else 1]:
-        linkage = case.env.disk.linkage(path)
-        if through and isinstance(linkage, Linkage) and any(map(through.fullmatch, linkage.imports)):
+    largest_first = sorted(package.libraries, key=lambda path: package.libraries[path] or 0, reverse=True)
+    linked = []
+    for path in largest_first[:count]:
+        linkage = context.env.disk.linkage(path)
+        if isinstance(linkage, Linkage) and any(map(base.is_linked_by_extensions, linkage.imports)):
             linked.append(path)
     return linked
 
 
-def link_problems(path: Path, base: InstalledFramework, walk: Walk, case: DoctorContext) -> list[LoadFailure]:
-    """What keeps a library from loading once the framework has. The package may load its own neighbours first."""
-    trial = Walk(walk.process.copy(), walk.loading)
-    trial.note(trial.process.load(path))
+def link_failures(
+    path: Path, base: InstalledFramework, simulation: LoadSimulation, context: DoctorContext
+) -> list[LoadFailure]:
+    """Return what keeps a library from loading once the framework has, beyond the framework's own failures."""
+    trial = simulation.fork()
+    trial.load(path)
     library = trial.process.loaded.get(str(real(path)))
-    if library and base.habits.interface and (symbol := trial.undefined(library, base.habits.interface)):
-        trial.note([LoadFailure("symbol", path.name, path, path, symbol)])
-    through, known = base.habits.extended_through, {problem.name for problem in walk.problems}
-
-    def counts(problem: LoadFailure) -> bool:
-        ours = case.loading.component(problem.name) or (through and through.fullmatch(problem.name))
-        return problem.kind != "missing" or (bool(ours) and not case.env.listed(problem.name))
-
-    return [problem for problem in trial.problems if problem.name not in known and counts(problem)]
+    if library and base.profile.interface and (symbol := trial.undefined_symbol(library, base.profile.interface)):
+        trial.record([LoadFailure("symbol", path.name, importer=path, path=path, detail=symbol)])
+    already_failing = names_of(simulation.failures)
+    new = [failure for failure in trial.failures if failure.name not in already_failing]
+    return [failure for failure in new if _is_certain(failure, base, context)]
 
 
-def unloadable(
-    package: ExaminedPackage,
+def _is_certain(failure: LoadFailure, base: InstalledFramework, context: DoctorContext) -> bool:
+    """Tell whether a failure must happen. A package's Python code may load a library that seems to be missing."""
+    if failure.kind != "missing":
+        return True
+    is_of_stack = context.loading.component(failure.name) is not None or base.is_linked_by_extensions(failure.name)
+    return is_of_stack and not context.env.recorded_paths(failure.name)
+
+
+def unloadable_fault(
+    package: InstalledPackage,
     base: InstalledFramework,
-    problems: Sequence[LoadFailure],
-    case: DoctorContext,
-    remedy: Remedy | None,
+    failures: Sequence[LoadFailure],
+    remedy: Remedy,
+    context: DoctorContext,
 ) -> Fault:
-    cuda = cuda_wanted((problem.name for problem in problems), case.loading)
-    code, message = (
-        "package-conflict",
-        f"{package} was compiled for another build of {base.build.framework} than {base.package.version}.",
-    )
-    if cuda:
-        ours = f"uses CUDA {base.build.cuda}" if base.build.cuda else "is a CPU build"
-        code, message = "cuda-mismatch", f"{package} was compiled for CUDA {cuda}, and {base} {ours}."
-    elif problems[0].kind == "version":
-        code, message = (
-            "library-too-old",
-            f"{package} was compiled for a newer {problems[0].name} than this system has.",
-        )
-    found = fault(code, "error", message, evidence_of(problems), remedy)
-    effect = effect_of(package, problems, "error", case.env.system)
-    return case.restoring(folded(found, [effect]), package.name, base.package.name)
+    """Describe an extension or a companion that was compiled for another CUDA, system or build of its framework."""
+    if cuda := cuda_of_names(names_of(failures), context.loading):
+        code = "cuda-mismatch"
+        state = "is a CPU build" if base.build.is_cpu else f"uses CUDA {base.build.cuda}"
+        message = f"{package} was compiled for CUDA {cuda}, and {base} {state}."
+    elif failures[0].kind == "version":
+        code = "library-too-old"
+        message = f"{package} was compiled for a newer {failures[0].name} than this system has."
+    else:
+        code = "package-conflict"
+        message = f"{package} was compiled for another build of {base.name} than {base.package.version}."
+    fault = make_fault(code, "error", message, evidence=evidence_of(failures), remedies=[remedy])
+    fault = with_consequences(fault, [effect_of(package, failures, "error", context.env.system)])
+    return context.prefer_restoring_lock(fault, package.name, base.package.name)
 
 
-def rebuilding(package: ExaminedPackage, base: InstalledFramework, case: DoctorContext) -> Remedy:
-    commands = case.commands
+def _gpu_code_faults(
+    package: InstalledPackage, paths: Sequence[Path], base: InstalledFramework, context: DoctorContext
+) -> Iterator[Fault]:
+    """Yield the mildest finding about the GPU code in some libraries, unless one of them runs without any."""
+    if not context.host.gpus:
+        return
+    judged: dict[Path, list[Finding]] = {}
+    for path in paths:
+        measured = inspect_libraries([path])
+        if not measured.has_code:
+            continue
+        build = replace(base.build, cuda=measured.cuda or base.build.cuda, code=measured.code)
+        judged[path] = list(judge_code(build, str(package), context.host, context.facts.cuda))
+        if not judged[path]:
+            return
+    if not judged:
+        return
+    best = min(judged, key=lambda path: bool(errors_in(judged[path])))
+    fault = as_fault(judged[best][0], f"Read from {best}")
+    if fault.severity == "error":
+        fault = with_remedies(fault, _rebuild(package, base, context))
+    yield fault
+
+
+def _rebuild(package: InstalledPackage, base: InstalledFramework, context: DoctorContext) -> Remedy:
+    """Return the remedy that gets a build of an extension for the installed framework."""
+    commands = context.commands
     if package.manager == "conda":
-        return Remedy(f"Have conda choose the build that fits {base}.", (commands.conda("install", package.name),))
+        return Remedy(f"Have conda choose the build that fits {base}.", (commands.conda_install(package.name),))
+    show_tools = commands.gpuenv("toolchain", "--framework", f"{base.name}=={base.build.version}")
     options = ["--force-reinstall", "--no-deps", "--no-build-isolation", "--no-cache-dir", "--no-binary", package.name]
+    compile_here = commands.pip_install([*options, f"{package.name}=={package.version.partition('+')[0]}"])
     text = (
         f"Install its wheel for {base}, if its makers offer one, or compile it here. The first command names the tools."
     )
-    tools = commands.gpuenv("toolchain", "--framework", f"{base.build.framework}=={base.build.version}")
-    return Remedy(text, (tools, commands.install([*options, f"{package.name}=={package.version.partition('+')[0]}"])))
-
-
-def _code(
-    package: ExaminedPackage, paths: Sequence[Path], base: InstalledFramework, case: DoctorContext
-) -> Iterator[Fault]:
-    judged: list[tuple[Path, list[Finding]]] = []
-    for path in paths if case.host.gpus else ():
-        libraries = [library for library in read_code([path]) if library.code]
-        if libraries:
-            build = replace(
-                base.build, cuda=cuda_of(libraries, case.loading) or base.build.cuda, code=code_of(libraries)
-            )
-            findings = list(judge_code(build, str(package), case.host, case.facts.cuda))
-            if not findings:
-                return
-            judged.append((path, findings))
-    if judged:
-        path, findings = min(judged, key=lambda entry: any(finding.severity == "error" for finding in entry[1]))
-        found = as_fault(findings[0], f"Read from {path}")
-        yield remedied(found, rebuilding(package, base, case)) if found.severity == "error" else found
+    return Remedy(text, (show_tools, compile_here))

@@ -5,7 +5,9 @@ from __future__ import annotations
 import shlex
 from dataclasses import replace
 
-from gpuenv._core.model import UNKNOWN, Build, major, parse_version, verdict_of
+from gpuenv._core.model import UNKNOWN, Build, parse_version, verdict_of
+from gpuenv._core.nvidia.cudnn import CUDNN
+from gpuenv._core.nvidia.package_names import wheel_name
 from gpuenv._core.plan import PlanProblem, with_assumed_driver
 from gpuenv._core.plan.nearest import nearest
 from gpuenv._core.request import INSTALLABLE_SOURCES, FrameworkSpec, Request
@@ -75,8 +77,8 @@ def _pip_command(stack: Stack, context: LogContext) -> str | None:
     else:
         words = [requirement, *needs.packages]
         pins_cudnn = (build.cudnn or "").startswith("==")
-        if stack.cudnn and build.cuda and not pins_cudnn:
-            words.append(f"nvidia-cudnn-cu{major(build.cuda)}=={stack.cudnn}")
+        if stack.cudnn and build.cuda_major and not pins_cudnn:
+            words.append(f"{wheel_name(CUDNN, build.cuda_major)}=={stack.cudnn}")
     # The log's shell is not known, and double quotes work in all of them.
     return "pip install " + " ".join(f'"{word}"' if set(word) & set("[<>*") else word for word in words)
 

@@ -212,7 +212,7 @@ def _listed_releases(log: Log, frameworks: Collection[str], database: Database) 
     """Yield each of some frameworks that a row of a package list names, with its version and variant."""
     if not frameworks:
         return
-    framework_of = {}
+    framework_of: dict[str, str] = {}
     for name in frameworks:
         framework = database.framework(name)
         framework_of |= dict.fromkeys((name, *framework.names("pypi"), *framework.names("conda")), name)

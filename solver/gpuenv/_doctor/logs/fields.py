@@ -11,12 +11,14 @@ from packaging.utils import canonicalize_name
 from gpuenv._catalog.database import Database
 from gpuenv._core.facts import Framework
 from gpuenv._core.model import Capability, major, parse_version
+from gpuenv._core.nvidia.package_names import wheel_name
 from gpuenv._doctor.logs.catalog import Catalog, KnownLibrary
 from gpuenv._doctor.logs.context import LogContext, without_empty
 from gpuenv._doctor.logs.patterns import VERSION_FIELDS
 
 # The stem, the number in a DLL's name, and the number in a .so's name.
 _LIBRARY_FILE = re.compile(r"(?:lib)?(.+?)(?:64)?(?:_(\d+)(?:_\d+)?)?\.(?:dll|so)(?:\.(\d+(?:\.\d+)?)[\d.]*)?")
+_FIRST_CUDA_WITH_WHEELS = 11
 _SEARCH_PATHS = {"win": "PATH", "linux": "LD_LIBRARY_PATH"}
 
 
@@ -83,8 +85,8 @@ def _library_values(file_name: str, catalog: Catalog) -> dict[str, str]:
     values = {"component": library.name, "wanted": number}
     cudas = (library.cuda.get(number) or library.cuda.get(number.partition(".")[0], "")).split()
     values["wanted_cuda"] = " or ".join(cudas)
-    if library.wheel and len(cudas) == 1:
-        values["wheel"] = _wheel_name(library.wheel, major(cudas[0]))
+    if library.wheel and len(cudas) == 1 and major(cudas[0]) >= _FIRST_CUDA_WITH_WHEELS:
+        values["wheel"] = wheel_name(library.wheel.removeprefix("nvidia-"), major(cudas[0]))
     return without_empty(values)
 
 
@@ -94,13 +96,6 @@ def _known_library(stem: str, catalog: Catalog) -> KnownLibrary | None:
         if any(fnmatchcase(stem, glob) for glob in library.stems):
             return library
     return None
-
-
-def _wheel_name(stem: str, cuda_major: int) -> str:
-    """Return the name of one of NVIDIA's wheels. They start with CUDA 11, and lost their suffix with 13."""
-    if cuda_major < 11:
-        return ""
-    return f"{stem}-cu{cuda_major}" if cuda_major < 13 else stem
 
 
 def _database_values(values: Mapping[str, str], context: LogContext) -> dict[str, str]:

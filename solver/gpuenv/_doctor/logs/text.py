@@ -5,12 +5,12 @@ On its way a log gains colours, escapes, HTML and a prefix on each line, and a t
 
 from __future__ import annotations
 
-import html
 import re
-import unicodedata
 from bisect import bisect_right
 from collections.abc import Iterator
 from itertools import accumulate
+
+from gpuenv._base.text import clean_pasted
 
 # Ends a line that a terminal probably cut at its width, so that a number or a name may go on in the next.
 WRAP = "\r"
@@ -23,14 +23,13 @@ _LONGEST_LINE = 500  # longer lines are cut, so that the text around a match has
 _TERMINAL_WIDTHS = (79, 80, 100, 119, 120)
 _BOX_BORDER = " \u2502\u2503\u2551"
 
-_COLOUR = re.compile(r"(?:\x1b|\u241b|\u2190|\^\[|\ufffd)\[[0-9;?]{0,24}[A-Za-z]|\[(?:\d{1,3};){0,8}\d{1,3}m")
-_INVISIBLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f\u00ad\u200b-\u200f\u2028\u2029\ufeff]")
+_MAY_HAVE_MARKUP = re.compile(r"[<&[`]|[^ -~]")
+# Lines are quoted back to the user, so their typographic quotes and dashes are kept from the cleaning.
+_BETWEEN_TYPOGRAPHY = re.compile(r"[^\u2018\u2019\u201c\u201d\u2010\u2013\u2014\u2212]+")
 _ESCAPE = re.compile(r"\\(u[0-9a-fA-F]{4}|x1b|033|.)")
 _UNESCAPED = {"n": "\n", "r": "", "t": " ", "x1b": "\x1b", "033": "\x1b", **{char: char for char in "\"'\\/"}}
 _WINDOWS_DRIVE = re.compile(r"\b[A-Za-z]:\\(?![\\nr])")
 _MARKDOWN_ESCAPE = re.compile(r"\\(?=[*\[\]#<>]|_\w|_\\_)")
-_HTML_TAG = re.compile(r"<br ?/?>|</?(?:pre|code|span|b|p|em|strong|div)(?: [^<>]{0,200})?>")
-_HTML_ENTITY = re.compile(r"&(?:[a-z]{2,6}|#\d{1,5}|#x[0-9a-fA-F]{1,4});")
 _TIMESTAMP = r"\[?\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(?:[.,]\d+)?(?:Z|[+-]\d\d:?\d\d)?\]?:?"
 # What mail, boxes, launchers, containers and CI put before every line, and so in the middle of a long message.
 _PREFIX = re.compile(
@@ -122,19 +121,13 @@ def _plain_lines(text: str) -> Iterator[tuple[int, str]]:
 
 
 def _strip_markup(line: str) -> str:
-    """Remove escapes, HTML, colours and invisible characters. The `in` tests only save time."""
+    """Remove escapes, HTML, colours and invisible characters."""
     for _ in range(2):  # twice, for an error's repr inside a JSON record
         if "\\" in line:
             line = _unescape(line)
-    if "<" in line:
-        line = _HTML_TAG.sub(lambda tag: "\n" if tag[0].startswith("<br") else "", line)
-    if "&" in line:
-        line = _HTML_ENTITY.sub(lambda entity: html.unescape(entity[0]), line)
-    if "[" in line:
-        line = _COLOUR.sub("", line)
-    if not line.isascii():
-        line = unicodedata.normalize("NFKC", line)
-    return _INVISIBLE.sub("", line)
+    if _MAY_HAVE_MARKUP.search(line):  # most lines have none, and a log can have many lines
+        line = _BETWEEN_TYPOGRAPHY.sub(lambda part: clean_pasted(part[0], is_output=True), line)
+    return line
 
 
 def _unescape(line: str) -> str:
