@@ -84,9 +84,6 @@ def with_consequences(cause: Fault, consequences: Sequence[Finding]) -> Fault:
     return replace(cause, severity=worst, consequences=tuple(dict.fromkeys(bare)))
 
 
-folded = with_consequences
-
-
 def severity_rank(finding: Finding) -> int:
     """Return a sort key that puts errors first and notes last."""
     return SEVERITIES.index(finding.severity)

@@ -66,7 +66,7 @@ def _with_causes(proof: Proof, errors: Sequence[Finding], prefix: Path, host: Ho
     """Put the causes that the doctor finds ahead of a failed proof's findings."""
     # Imported here because the doctor is slow to load, and most runs pass.
     from gpuenv._doctor.examine import explain_failure
-    from gpuenv._doctor.model import folded
+    from gpuenv._doctor.model import with_consequences
 
     context.reporter.progress("Looking for the cause")
     # An error that has a code of its own needs no guess from its text.
@@ -78,7 +78,7 @@ def _with_causes(proof: Proof, errors: Sequence[Finding], prefix: Path, host: Ho
             continue
         effects = [finding for finding in rest if finding.code == cause.code and finding.severity == "error"]
         rest = [finding for finding in rest if finding not in effects]
-        causes.append(folded(cause, [effect for effect in effects if effect.message != cause.message]))
+        causes.append(with_consequences(cause, [effect for effect in effects if effect.message != cause.message]))
     return replace(proof, findings=(*causes, *rest))
 
 
