@@ -6,11 +6,41 @@ The names in `__all__` are the Python API. Every module whose name starts with a
 from typing import TYPE_CHECKING
 
 __version__ = "0.1.0"
-__all__ = ["Build", "Finding", "Gpu", "GpuenvError", "Host", "Result", "__version__", "check", "detect", "plan"]
+__all__ = [
+    "Build",
+    "CreateResult",
+    "Finding",
+    "Gpu",
+    "GpuenvError",
+    "Host",
+    "LockResult",
+    "Package",
+    "Result",
+    "__version__",
+    "check",
+    "create",
+    "detect",
+    "lock",
+    "plan",
+]
 
 if TYPE_CHECKING:
-    from gpuenv._api import Build, Finding, Gpu, Host, Result, check, detect, plan
-    from gpuenv._base.errors import GpuenvError
+    from gpuenv._api import (
+        Build,
+        CreateResult,
+        Finding,
+        Gpu,
+        GpuenvError,
+        Host,
+        LockResult,
+        Package,
+        Result,
+        check,
+        create,
+        detect,
+        lock,
+        plan,
+    )
 else:
     # conda imports this package on every command, so nothing is loaded until it is used.
     def __getattr__(name: str) -> object:
@@ -18,7 +48,7 @@ else:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         from importlib import import_module
 
-        return getattr(import_module("gpuenv._base.errors" if name == "GpuenvError" else "gpuenv._api"), name)
+        return getattr(import_module("gpuenv._api"), name)
 
     def __dir__() -> list[str]:
         return sorted({*globals(), *__all__})

@@ -9,7 +9,7 @@ import yaml
 
 from gpuenv._base.uv import uv_command
 from operations.test_day_two import PYPI, VENV, by_hand, installed, moves
-from rig.world import H100, TORCH, V100, site_rows
+from rig.world import H100, TORCH, V100, contents, site_rows
 
 CREATE = ("create", *TORCH, *V100, *PYPI)
 
@@ -182,3 +182,13 @@ def test_platforms_add_up_and_a_second_file_is_not_dropped(venv_user):
     done = venv_user("plan", "--framework", "torch", "--cpu", "--platform", "linux-64", "--platform", "win-64")
     assert {entry["platform"] for entry in done.data["platforms"]} == {"linux-64", "win-64"}
     assert "takes one --file" in venv_user("lock", "--file", "a.txt", "--file", "b.txt", status=2).text
+
+
+def test_an_environment_named_from_a_copy_of_its_project_does_not_change_the_originals_lock(venv_user, tmp_path):
+    user, original, prefix = venv_user, venv_user.project, tmp_path / "shared"
+    user("create", *TORCH, *V100, "--source", "pypi", "-p", prefix, "--yes")
+    before = contents(original)
+    user.project = shutil.copytree(original, tmp_path / "copy")
+    assert "with --file" in user("add", "msgpack", "-p", prefix, "--yes", status=2).text
+    user("add", "msgpack", "-p", prefix, "--file", "conda-lock.yml", "--yes")
+    assert ("msgpack" in user.locked("pip"), contents(original)) == (True, before)

@@ -1,20 +1,18 @@
-"""The grammar of the command line."""
+"""The grammar of the command line: its commands, and the groups of options that each takes."""
 
 from __future__ import annotations
 
 import argparse
-import re
 from collections.abc import Callable, Sequence
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 from gpuenv import __version__
 from gpuenv._base.errors import InputError
-from gpuenv._cli.options import Once, repeated
-from gpuenv._cli.options import environment as env
-from gpuenv._cli.options.doctor import doctor
-from gpuenv._cli.options.host import field, host
-from gpuenv._cli.options.request import dated_request, first_request, request, whole_request
-from gpuenv._cli.options.toolchain import toolchain
+from gpuenv._cli.options import Once, environment, matrix
+from gpuenv._cli.options.doctor import add_doctor
+from gpuenv._cli.options.host import add_field, add_host
+from gpuenv._cli.options.request import add_dated_request, add_first_lock_request, add_lock_request, add_request
+from gpuenv._cli.options.toolchain import add_toolchain
 
 _EPILOG = """\
 examples:
@@ -29,122 +27,146 @@ exit status:
 
 
 class _Parser(argparse.ArgumentParser):
+    """A parser whose errors are `InputError`s that say how to do better."""
+
     def __init__(self, **options: Any) -> None:
         # An abbreviation that works today would break when a later release adds a flag.
         super().__init__(allow_abbrev=False, formatter_class=argparse.RawDescriptionHelpFormatter, **options)
 
     def parse_known_args(self, *arguments: Any, **options: Any) -> Any:
-        """Stray words are reported by the command that got them, whose help is the one to read."""
+        """Report stray words from the command that got them, whose help is the one to read."""
         parsed, stray = super().parse_known_args(*arguments, **options)
-        if stray:
-            wants_flag = stray[0][:1].isalpha() and getattr(parsed, "frameworks", None) == []
-            fix = f"For a framework, write --framework {stray[0]}. " * wants_flag
-            raise InputError(f"Unrecognized arguments: {' '.join(stray)}.", f"{fix}See {self.prog} --help.")
-        return parsed, stray
+        if not stray:
+            return parsed, stray
+        fix = f"See {self.prog} --help."
+        if stray[0][:1].isalpha() and getattr(parsed, "frameworks", None) == []:
+            fix = f"For a framework, write --framework {stray[0]}. {fix}"
+        raise InputError(f"Unrecognized arguments: {' '.join(stray)}.", fix)
+
+    def _check_value(self, action: argparse.Action, value: Any) -> None:
+        """Suggest the nearest command, or other positional choice, for one that is misspelt."""
+        if action.choices and not action.option_strings and value not in action.choices:
+            from difflib import get_close_matches  # which a correct command line need not wait for
+
+            if close := get_close_matches(value, list(action.choices), n=1):
+                kind = str(action.metavar or action.dest).lower()
+                raise InputError(f"Unknown {kind} {value!r}.", f"Did you mean {close[0]}?")
+        super()._check_value(action, value)
 
     def error(self, message: str) -> NoReturn:
-        from difflib import get_close_matches
-
         fix = f"See {self.prog} --help."
-        for action in (action for action in self._actions if action.choices and not action.option_strings):
-            choices, typed = list(action.choices or ()), re.search(r"invalid choice: '(.*?)'", message)
-            if typed and (close := get_close_matches(typed[1], choices, n=1)):
-                message, fix = (
-                    f"unknown {str(action.metavar or action.dest).lower()} {typed[1]!r}",
-                    f"Did you mean {close[0]}?",
-                )
-            elif "are required" in message:
-                fix = f"Choose from {', '.join(choices)}."
+        for action in self._actions:
+            if action.choices and not action.option_strings and "are required" in message:
+                fix = f"Choose from {', '.join(action.choices)}."
         raise InputError(f"{message[0].upper()}{message[1:]}.", fix)
 
 
-def _strict(parser: argparse.ArgumentParser) -> None:
+def _add_strict(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--strict", action="store_true", help="exit with 1 on a caveat")
 
 
-def _checked(parser: argparse.ArgumentParser) -> None:
+def _add_file_to_check(parser: argparse.ArgumentParser) -> None:
     text = "an environment.yml, requirements.txt, pyproject.toml, a lock, or pip freeze or conda list output"
     parser.add_argument("--file", action=Once, metavar="FILE", help=f"{text}; - is standard input")
 
 
-def _shown(parser: argparse.ArgumentParser) -> None:
-    group = parser.add_argument_group("filters")
-    repeated(group, "--framework", "frameworks", "SPEC", "torch, 'tensorflow<2.11', cudnn...")
-    group.add_argument("--cuda", metavar="VERSION", help="such as 12 or 12.6")
-    group.add_argument("--cpu", action="store_true", help="list CPU builds, not CUDA builds")
-    repeated(group, "--source", "sources", "NAME", "conda, pypi, pytorch, nvidia or nuget")
-    parser.add_argument("--evidence", action="store_true", help="name the artifact or document behind each row")
-
-
-def _updated(parser: argparse.ArgumentParser) -> None:
-    group = parser.add_argument_group("measuring")
-    repeated(group, "--framework", "frameworks", "SPEC", "only this; with versions, those instead of the newest")
-    repeated(group, "--source", "sources", "NAME", "pypi, pytorch or nvidia; default: GPUENV_SOURCES, or all")
-    repeated(group, "--platform", "platforms", "NAME", "default: this machine's")
-    sharing = parser.add_argument_group("sharing, instead of measuring").add_mutually_exclusive_group()
-    sharing.add_argument("--from", dest="shared", metavar="FILE|URL", help="take a site's shared copy")
-    sharing.add_argument("--export", metavar="FILE", help="write this machine's updates and site rows as such a copy")
-
-
-def _shell(parser: argparse.ArgumentParser) -> None:
+def _add_shell(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("shell", choices=("bash", "zsh", "fish", "tcsh", "powershell"), type=str.lower)
     parser.epilog = 'In ~/.bashrc: eval "$(gpuenv completion bash)"'
 
 
-_Groups = tuple[Callable[[argparse.ArgumentParser], object], ...]
-_COMMANDS: tuple[tuple[str, str, _Groups], ...] = (
-    ("detect", "Print this machine's driver, GPUs and platform.", (field, host)),
-    ("plan", "Choose builds, and say why newer ones were passed over.", (_strict, dated_request, host)),
-    (
+class _Command(NamedTuple):
+    name: str
+    summary: str
+    option_groups: Sequence[Callable[[argparse.ArgumentParser], object]]
+
+
+_COMMANDS = (
+    _Command("detect", "Print this machine's driver, GPUs and platform.", [add_field, add_host]),
+    _Command(
+        "plan", "Choose builds, and say why newer ones were passed over.", [_add_strict, add_dated_request, add_host]
+    ),
+    _Command(
         "lock",
         "Write a pinned environment.yml and conda-lock.yml.",
-        (_strict, env.lock_check, first_request, host, env.output),
+        [_add_strict, environment.add_lock_check, add_first_lock_request, add_host, environment.add_lock_files],
     ),
-    (
+    _Command(
         "create",
         "Lock, install and verify an environment.",
-        (_strict, first_request, host, env.place, env.first_installation, env.output),
+        [
+            _add_strict,
+            add_first_lock_request,
+            add_host,
+            environment.add_environment_name,
+            environment.add_first_installation,
+            environment.add_lock_files,
+        ],
     ),
-    (
+    _Command(
         "add",
         "Add packages or hosts to a lock and its environment.",
-        (_strict, env.added, whole_request, host, env.change),
+        [_add_strict, environment.add_additions, add_lock_request, add_host, environment.add_change],
     ),
-    ("remove", "Take packages out of a lock and its environment.", (_strict, env.removed, env.change)),
-    ("update", "Move a lock and its environment to the newest that fits.", (_strict, env.updated, host, env.change)),
-    ("export", "Write a lock as a requirements.txt, an explicit list or a Dockerfile.", (env.exported,)),
-    ("download", "Fetch a lock's packages, to install them without a network.", (env.downloaded,)),
-    ("verify", "Run real GPU work in an environment (default: the active one).", (_strict, env.place)),
-    ("check", "Judge named builds, or a file, on a host.", (_strict, _checked, request, host)),
-    ("doctor", "Name the cause of a broken GPU setup, and the fix.", (_strict, doctor, request, host)),
-    ("toolchain", "Say what compiles a framework, or extensions for it.", (_strict, toolchain, host)),
-    ("completion", "Print a script that makes Tab complete gpuenv's commands.", (_shell,)),
+    _Command(
+        "remove",
+        "Take packages out of a lock and its environment.",
+        [_add_strict, environment.add_removals, environment.add_change],
+    ),
+    _Command(
+        "update",
+        "Move a lock and its environment to the newest that fits.",
+        [_add_strict, environment.add_updates, add_host, environment.add_change],
+    ),
+    _Command(
+        "export", "Write a lock as a requirements.txt, an explicit list or a Dockerfile.", [environment.add_export]
+    ),
+    _Command("download", "Fetch a lock's packages, to install them without a network.", [environment.add_download]),
+    _Command(
+        "verify",
+        "Run real GPU work in an environment (default: the active one).",
+        [_add_strict, environment.add_environment_name],
+    ),
+    _Command(
+        "check", "Judge named builds, or a file, on a host.", [_add_strict, _add_file_to_check, add_request, add_host]
+    ),
+    _Command(
+        "doctor", "Name the cause of a broken GPU setup, and the fix.", [_add_strict, add_doctor, add_request, add_host]
+    ),
+    _Command(
+        "toolchain", "Say what compiles a framework, or extensions for it.", [_add_strict, add_toolchain, add_host]
+    ),
+    _Command("completion", "Print a script that makes Tab complete gpuenv's commands.", [_add_shell]),
 )
-_MATRIX: tuple[tuple[str, str, _Groups], ...] = (
-    ("show", "List which versions go together; with a host, those that run on it.", (_shown, host)),
-    ("update", "Measure releases that are newer than the database.", (_updated,)),
+_MATRIX_COMMANDS = (
+    _Command(
+        "show", "List which versions go together; with a host, those that run on it.", [matrix.add_filters, add_host]
+    ),
+    _Command("update", "Measure releases that are newer than the database.", [matrix.add_measuring]),
 )
 
 
-def _add(
-    commands: Any, table: tuple[tuple[str, str, _Groups], ...], words: Sequence[str] | None, module_prefix: str = ""
+def _add_commands(
+    subparsers: Any, commands: Sequence[_Command], words: Sequence[str] | None, module_prefix: str = ""
 ) -> None:
-    for name, summary, groups in table:
-        command = commands.add_parser(name, help=summary, description=summary)
-        command.set_defaults(module=module_prefix + name)
-        command.add_argument("--json", action="store_true", help="print one JSON object")
-        for add in groups if words is None or name in words else ():
-            add(command)
+    """Add commands to a parser. Each is run by the module of its name in `_cli/commands`."""
+    for command in commands:
+        parser = subparsers.add_parser(command.name, help=command.summary, description=command.summary)
+        parser.set_defaults(module=module_prefix + command.name)
+        parser.add_argument("--json", action="store_true", help="print one JSON object")
+        if words is None or command.name in words:
+            for add_options in command.option_groups:
+                add_options(parser)
 
 
 def build_parser(program: str, words: Sequence[str] | None = None) -> argparse.ArgumentParser:
-    """With `words`, only the commands among them get their options, which saves time."""
+    """Return the parser. With `words`, only the commands among them get their options, which saves time."""
     description = "Create a pinned GPU environment, and prove that it works."
     parser = _Parser(prog=program, description=description, epilog=_EPILOG.format(program))
     parser.add_argument("--version", action="version", version=f"gpuenv {__version__}")
     parser.add_argument("--json", action="store_true", help="print one JSON object")
-    commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    _add(commands, _COMMANDS, words)
-    matrix = commands.add_parser("matrix", help="Show or update the compatibility database.")
-    _add(matrix.add_subparsers(required=True, metavar="ACTION"), _MATRIX, words, "matrix_")
+    subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
+    _add_commands(subparsers, _COMMANDS, words)
+    matrix_parser = subparsers.add_parser("matrix", help="Show or update the compatibility database.")
+    _add_commands(matrix_parser.add_subparsers(required=True, metavar="ACTION"), _MATRIX_COMMANDS, words, "matrix_")
     return parser

@@ -1,4 +1,4 @@
-"""Judging a lock that was read from a file."""
+"""Judging a finished lock on a host."""
 
 from __future__ import annotations
 
@@ -14,6 +14,7 @@ from gpuenv._environment.verify.available import verifiable_frameworks
 
 
 def judged(lock: Lock, host: Host, database: Database) -> tuple[Stack, list[Finding]]:
+    """Return the builds that a lock holds, and the findings on them, on its build tools and on the host."""
     if lock.request and lock.request.cpu:
         host = replace(host, gpus=(), findings=())
     stack, findings = audit(lock, verifiable_frameworks(database), host, database)
@@ -22,6 +23,7 @@ def judged(lock: Lock, host: Host, database: Database) -> tuple[Stack, list[Find
             f"The lock holds none of the frameworks that gpuenv knows: {', '.join(verifiable_frameworks(database))}."
         )
     if lock.request and (lock.request.build_tools or lock.request.from_source):
+        # Imported here because most locks have no build tools, and their rules are slow to load.
         from gpuenv._catalog.toolchain.locked import judge_tools
 
         findings += judge_tools(lock, stack.builds, host, database)

@@ -27,7 +27,8 @@ def drift_findings(prefix: Path, context: Context) -> list[Finding]:
     if not drifts:
         return []
     of_stack = [drift for drift in drifts if is_of_stack(drift.locked.name, context.database)]
-    ordered = list(dict.fromkeys([*sorted(of_stack, key=lambda drift: "nvidia" in drift.locked.name), *drifts]))
+    frameworks = [drift for drift in of_stack if not drift.locked.name.startswith(("nvidia", "cuda"))]
+    ordered = list(dict.fromkeys([*frameworks, *of_stack, *drifts]))
     message = " ".join(["The environment has left its lock.", *(f"{drift}." for drift in ordered[:_NAMED])])
     if len(ordered) > _NAMED:
         message += f" {len(ordered) - _NAMED} more differ."

@@ -1,4 +1,4 @@
-"""The ways in which a lock can stop matching its request."""
+"""The ways in which a lock can stop matching the request that it stores."""
 
 from __future__ import annotations
 
@@ -21,38 +21,60 @@ from gpuenv._resolve.preferences import rules_out
 from gpuenv._resolve.sdists.metadata_cache import project_at
 
 
-def _frameworks(request: Request, lock: Lock, stack: Stack) -> Iterator[str]:
+def _missing_frameworks(request: Request, lock: Lock, database: Database) -> Iterator[str]:
+    if request.from_source:  # such a lock holds the tools that build the framework, and not the framework
+        return
+    for spec in request.frameworks:
+        if not packages_of(database.framework(spec.framework), lock.packages):
+            yield f"The request asks for {spec}, and the lock has none."
+
+
+def _other_builds(request: Request, lock: Lock, stack: Stack) -> Iterator[str]:
     builds = {build.framework: build for build in stack.builds}
-    for wish in request.frameworks:
-        if (build := builds.get(wish.framework)) is None:
+    for spec in request.frameworks:
+        build = builds.get(spec.framework)
+        if build is None:
             continue
-        if not wish.accepts(build.version) or wish.variant not in (None, build.variant):
-            yield f"The request asks for {wish}, and the lock holds {build}."
+        if not spec.accepts(build.version) or spec.variant not in (None, build.variant):
+            yield f"The request asks for {spec}, and the lock holds {build}."
         elif not request.accepts_cuda(build.cuda) or build.source not in request.sources:
             yield f"The request's CUDA or sources rule out {build}, which the lock holds."
     if not request.accepts_python(lock.python):
         yield f"The request asks for Python {request.python}, and the lock has {lock.python}."
 
 
-def _extras(request: Request, lock: Lock, facts: Database) -> Iterator[str]:
-    conda = {package.name: package for package in lock.of("conda")}
-    versions = supplied_by(lock.of("conda"), facts.package_names)
-    versions |= {canonicalize_name(package.name): package.version for package in lock.of("pip")}
+def _pypi_versions(lock: Lock, database: Database) -> dict[str, str]:
+    """Return the version of each PyPI project in a lock, whichever manager supplies it."""
+    versions = supplied_by(lock.of("conda"), database.package_names)
+    return versions | {canonicalize_name(package.name): package.version for package in lock.of("pip")}
+
+
+def _unmet_conda_specs(request: Request, lock: Lock, database: Database) -> Iterator[str]:
+    packages = {package.name: package for package in lock.of("conda")}
+    projects = _pypi_versions(lock, database)
     for spec in request.conda:
         name = conda_name(spec)
-        # One that needs the framework is taken from PyPI when the framework is.
-        is_moved = any(project in versions for project in facts.package_names.pypi(name, is_python=True))
-        if rules_out(spec, conda[name]) if name in conda else not is_moved:
-            yield f"The request asks for {spec}, and the lock has {conda[name].version if name in conda else 'none'}."
+        if name in packages:
+            if rules_out(spec, packages[name]):
+                yield f"The request asks for {spec}, and the lock has {packages[name].version}."
+        # A package that needs the framework is taken from PyPI when the framework is.
+        elif not any(project in projects for project in database.package_names.pypi(name, is_python=True)):
+            yield f"The request asks for {spec}, and the lock has none."
+
+
+def _unmet_pip_specs(request: Request, lock: Lock, database: Database) -> Iterator[str]:
+    versions = _pypi_versions(lock, database)
+    markers = MarkerEnvironment(lock.platform, lock.python)
     for spec in request.pip:
         requirement = Requirement(spec)
+        if not markers.meets(str(requirement.marker or ""), spec):
+            continue
         version = versions.get(canonicalize_name(requirement.name))
-        is_wanted = MarkerEnvironment(lock.platform, lock.python).meets(str(requirement.marker or ""), spec)
-        if is_wanted and not (version and matches(version, str(requirement.specifier))):
+        if version is None or not matches(version, str(requirement.specifier)):
             yield f"The request asks for {spec}, and the lock has {version or 'none'}."
 
 
-def _code(request: Request, lock: Lock, root: Path) -> Iterator[str]:
+def _changed_source_code(request: Request, lock: Lock, root: Path) -> Iterator[str]:
     sources = {package.source.asked: package.source for package in lock.packages if package.source}
     for place in request.code:
         if place not in sources:
@@ -65,13 +87,13 @@ def _code(request: Request, lock: Lock, root: Path) -> Iterator[str]:
                 yield error.message
 
 
-def mismatches(lock: Lock, stack: Stack, root: Path, facts: Database) -> list[str]:
-    """`stack` is what the audit found in the lock."""
+def mismatches(lock: Lock, stack: Stack, root: Path, database: Database) -> list[str]:
+    """Say how a lock in the folder `root` fails its own request. `stack` is what the audit found in it."""
     assert lock.request
-    request = lock.request
-    missing = [
-        f"The request asks for {wish}, and the lock has none."
-        for wish in (() if request.from_source else request.frameworks)
-        if not packages_of(facts.framework(wish.framework), lock.packages)
+    return [
+        *_missing_frameworks(lock.request, lock, database),
+        *_other_builds(lock.request, lock, stack),
+        *_unmet_conda_specs(lock.request, lock, database),
+        *_unmet_pip_specs(lock.request, lock, database),
+        *_changed_source_code(lock.request, lock, root),
     ]
-    return [*missing, *_frameworks(request, lock, stack), *_extras(request, lock, facts), *_code(request, lock, root)]

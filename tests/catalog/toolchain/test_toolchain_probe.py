@@ -17,7 +17,7 @@ def install(tmp_path, monkeypatch):
     (tmp_path / "bin").mkdir()
     monkeypatch.setenv("PATH", str(tmp_path / "bin"))
     monkeypatch.setenv("CUDA_HOME", str(tmp_path))
-    monkeypatch.setattr("gpuenv._cli.commands.toolchain.find_target", lambda *_: HOST)
+    monkeypatch.setattr("gpuenv._operations.toolchain.find_target", lambda *_: HOST)
 
     def put(name, banner):
         path = tmp_path / "bin" / name

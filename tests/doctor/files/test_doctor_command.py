@@ -7,7 +7,7 @@ from doctor_rig import DATABASE, Env, write
 from gpuenv._base.prefix import recorded_lock
 from gpuenv._cli.commands.doctor import health_check
 from gpuenv._cli.main import main
-from gpuenv._cli.markdown import scrub
+from gpuenv._cli.present.scrub import scrub
 from gpuenv._core.lock import Lock, Package
 from gpuenv._core.request import parse_request
 from gpuenv._doctor.examine import explain_failure

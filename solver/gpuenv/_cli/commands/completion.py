@@ -22,6 +22,7 @@ _PATHS = ("FILE", "FILE|URL", "DIR", "FOLDER", "PATH")
 
 
 def _values(action: Action, **context: Any) -> Sequence[str]:
+    """Return the values that can follow an option."""
     database = Database.of_user()
     if action.metavar in _PATHS:
         return list(FilesCompleter()(**context))
@@ -33,7 +34,7 @@ def _values(action: Action, **context: Any) -> Sequence[str]:
 
 
 def complete() -> None:
-    """Answers the shell, and ends the process."""
+    """Answer the shell, and end the process."""
     CompletionFinder()(build_parser("gpuenv"), default_completer=_values)  # type: ignore[arg-type]
 
 

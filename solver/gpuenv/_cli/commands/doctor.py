@@ -12,10 +12,10 @@ from gpuenv._cli.inputs import (
     host_options,
     request_options,
 )
-from gpuenv._cli.markdown import render
 from gpuenv._cli.present.builds import stack_json, stack_lines
 from gpuenv._cli.present.findings import finding_lines
 from gpuenv._cli.present.hosts import host_lines
+from gpuenv._cli.present.markdown import markdown_report
 from gpuenv._cli.report import Report
 from gpuenv._cli.session import Session
 from gpuenv._core.model import verdict_of
@@ -65,7 +65,7 @@ def run(arguments: Namespace, session: Session) -> Report:
     report = session.finish(_diagnose(arguments, session))
     if not arguments.markdown:
         return report
-    text = render(report.lines, report.findings)
+    text = markdown_report(report.lines, report.findings)
     if session.as_json:
         return replace(report, extra={**report.extra, "markdown": text})
     encoding = sys.stdout.encoding or "utf-8"

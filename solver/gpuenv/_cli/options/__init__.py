@@ -16,5 +16,6 @@ class Once(argparse.Action):
         setattr(found, self.dest, text)
 
 
-def repeated(group: argparse._ArgumentGroup, flag: str, dest: str, metavar: str, text: str) -> None:
+def add_repeatable(group: argparse._ArgumentGroup, flag: str, dest: str, metavar: str, text: str) -> None:
+    """Add an option whose values are collected in a list."""
     group.add_argument(flag, dest=dest, action="append", default=[], metavar=metavar, help=f"{text} (repeatable)")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 
 
-def doctor(parser: argparse.ArgumentParser) -> None:
+def add_doctor(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("what to examine (default: the active environment)")
     one = group.add_mutually_exclusive_group()
     one.add_argument("-n", "--name", help="an environment, by name")

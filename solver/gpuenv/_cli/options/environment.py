@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import argparse
 
-from gpuenv._cli.options import Once, repeated
+from gpuenv._cli.options import Once, add_repeatable
 
 
-def place(parser: argparse.ArgumentParser) -> None:
+def add_environment_name(parser: argparse.ArgumentParser) -> None:
+    """Add -n and -p."""
     group = parser.add_argument_group("environment").add_mutually_exclusive_group()
     group.add_argument("-n", "--name", help="by name")
     group.add_argument("-p", "--prefix", metavar="PATH", help="by folder")
 
 
-def output(parser: argparse.ArgumentParser) -> None:
+def add_lock_files(parser: argparse.ArgumentParser) -> None:
+    """Add the options for the file that is locked and the files that are written."""
     text = "start from an environment.yml or requirements.txt; create installs a conda-lock.yml without solving"
     parser.add_argument("--file", action=Once, metavar="FILE", help=text)
     parser.add_argument("-y", "--yes", action="store_true", help="do not ask before installing or changing a pin")
@@ -23,12 +25,13 @@ def output(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--force", action="store_true", help="replace what is in the way; files of yours are kept")
 
 
-def lock_check(parser: argparse.ArgumentParser) -> None:
+def add_lock_check(parser: argparse.ArgumentParser) -> None:
     text = "write nothing; fail if the lock no longer matches its request or hosts"
     parser.add_argument("--check", action="store_true", help=text)
 
 
-def installation(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
+def _add_installation(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
+    """Add the options of every command that installs, and return their group."""
     group = parser.add_argument_group("installation")
     group.add_argument("--installer", choices=("uv", "pip"), default="uv", help="for wheels (default: uv)")
     group.add_argument("--dry-run", action="store_true", help="show what would be installed and change nothing")
@@ -37,51 +40,57 @@ def installation(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
     return group
 
 
-def first_installation(parser: argparse.ArgumentParser) -> None:
+def add_first_installation(parser: argparse.ArgumentParser) -> None:
+    """Add the options with which `create` installs."""
     text = "install without a network, from the folder that `download` filled"
-    installation(parser).add_argument("--packages", metavar="DIR", help=text)
+    _add_installation(parser).add_argument("--packages", metavar="DIR", help=text)
 
 
-def change(parser: argparse.ArgumentParser) -> None:
+def add_change(parser: argparse.ArgumentParser) -> None:
+    """Add what `add`, `remove` and `update` share: which lock and environment change, and how."""
     parser.add_argument("-y", "--yes", action="store_true", help="do not ask before installing")
     lock = parser.add_argument_group("lock (default: the environment's, or ./conda-lock.yml)")
     named = lock.add_mutually_exclusive_group()
     named.add_argument("--file", action=Once, metavar="FILE", help="by file")
     named.add_argument("--output-dir", metavar="DIR", help="by folder")
     lock.add_argument("--force", action="store_true", help="rewrite an edited environment.yml, and keep a copy")
-    place(parser)
-    installation(parser).add_argument("--no-install", action="store_true", help="change only the lock")
+    add_environment_name(parser)
+    _add_installation(parser).add_argument("--no-install", action="store_true", help="change only the lock")
 
 
-def added(parser: argparse.ArgumentParser) -> None:
+def add_additions(parser: argparse.ArgumentParser) -> None:
+    """Add the arguments of `add`."""
     text = "frameworks or packages; a package comes from conda if the framework does, else from PyPI"
     parser.add_argument("specs", nargs="*", metavar="SPEC", help=text)
     parser.add_argument("--this-host", action="store_true", help="make the lock run on this machine too")
 
 
-def removed(parser: argparse.ArgumentParser) -> None:
+def add_removals(parser: argparse.ArgumentParser) -> None:
+    """Add the arguments of `remove`."""
     parser.add_argument("names", nargs="*", metavar="PACKAGE", help="frameworks or packages of the request")
     for flag in ("--framework", "--with", "--pip"):  # as they were added
         parser.add_argument(flag, dest="flagged", action="append", default=[], help=argparse.SUPPRESS)
 
 
-def updated(parser: argparse.ArgumentParser) -> None:
+def add_updates(parser: argparse.ArgumentParser) -> None:
+    """Add the arguments of `update`."""
     parser.add_argument("names", nargs="*", metavar="PACKAGE", help="move only these (default: everything)")
     parser.add_argument("--this-host", action="store_true", help="lock for this machine, in place of the lock's hosts")
     parser.add_argument("--python", metavar="VERSION", help="move to this Python")
     parser.add_argument("--as-of", metavar="DATE", help="move to this day; 'none' takes the request's date away")
 
 
-def _lock_file(parser: argparse.ArgumentParser) -> None:
+def _add_lock_to_read(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--file", action=Once, metavar="FILE", default="conda-lock.yml", help="the lock (default: conda-lock.yml)"
     )
 
 
-def exported(parser: argparse.ArgumentParser) -> None:
+def add_export(parser: argparse.ArgumentParser) -> None:
+    """Add the arguments of `export`."""
     text = "a hashed requirements.txt, conda's explicit list, or a Dockerfile"
     parser.add_argument("format", choices=("requirements", "explicit", "dockerfile"), type=str.lower, help=text)
-    _lock_file(parser)
+    _add_lock_to_read(parser)
     parser.add_argument(
         "--platform", action=Once, metavar="NAME", help="of a lock for several (default: this machine's)"
     )
@@ -89,7 +98,10 @@ def exported(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--force", action="store_true", help="replace a file of yours, and keep a copy")
 
 
-def downloaded(parser: argparse.ArgumentParser) -> None:
+def add_download(parser: argparse.ArgumentParser) -> None:
+    """Add the arguments of `download`."""
     parser.add_argument("folder", metavar="DIR", help="the folder to fill")
-    _lock_file(parser)
-    repeated(parser.add_argument_group("filters"), "--platform", "platforms", "NAME", "default: all of the lock's")
+    _add_lock_to_read(parser)
+    add_repeatable(
+        parser.add_argument_group("filters"), "--platform", "platforms", "NAME", "default: all of the lock's"
+    )

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import argparse
 
-from gpuenv._cli.options import repeated
+from gpuenv._cli.options import add_repeatable
 
 
-def toolchain(parser: argparse.ArgumentParser) -> None:
+def add_toolchain(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("what to compile")
-    repeated(group, "--framework", "frameworks", "SPEC", "torch, tensorflow==1.15.2, jax, nimble, ngraph-bridge...")
+    add_repeatable(
+        group, "--framework", "frameworks", "SPEC", "torch, tensorflow==1.15.2, jax, nimble, ngraph-bridge..."
+    )
     mode = group.add_mutually_exclusive_group()
     for flag, value, text in (
         ("--from-source", "source", "the framework itself"),
@@ -19,7 +21,7 @@ def toolchain(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--python", metavar="VERSION", help="such as 3.12")
     group.add_argument("--cuda", metavar="VERSION", help="the CUDA to build with, such as 12 or 12.6")
     group.add_argument("--cpu", action="store_true", help="build without CUDA")
-    repeated(
+    add_repeatable(
         group, "--source", "sources", "NAME", "where a prebuilt one may come from; default: GPUENV_SOURCES, or all"
     )
     group.add_argument("--mkl", action="store_true", help="build with Intel's MKL")

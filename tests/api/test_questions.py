@@ -15,13 +15,13 @@ def test_importing_loads_nothing_else():
 
 
 def test_every_exported_name_exists_and_is_documented():
-    manual = (Path(__file__).parents[3] / "docs" / "api.md").read_text()
+    manual = (Path(__file__).parents[2] / "docs" / "api.md").read_text()
     assert all(getattr(gpuenv, name) and f"`{name}" in manual for name in gpuenv.__all__)
     assert not hasattr(gpuenv, "Database")
 
 
 def test_the_manuals_example_runs(tmp_path, monkeypatch, capsys):
-    manual = (Path(__file__).parents[3] / "docs" / "api.md").read_text()
+    manual = (Path(__file__).parents[2] / "docs" / "api.md").read_text()
     monkeypatch.chdir(tmp_path)
     Path("requirements.txt").write_text("torch==2.9.1\n")
     exec(re.search(r"```python\n(.*?)```", manual, re.DOTALL)[1], {})

@@ -1,0 +1,28 @@
+"""The options of `matrix show` and `matrix update`."""
+
+from __future__ import annotations
+
+import argparse
+
+from gpuenv._cli.options import add_repeatable
+
+
+def add_filters(parser: argparse.ArgumentParser) -> None:
+    """Add the options of `matrix show`."""
+    group = parser.add_argument_group("filters")
+    add_repeatable(group, "--framework", "frameworks", "SPEC", "torch, 'tensorflow<2.11', cudnn...")
+    group.add_argument("--cuda", metavar="VERSION", help="such as 12 or 12.6")
+    group.add_argument("--cpu", action="store_true", help="list CPU builds, not CUDA builds")
+    add_repeatable(group, "--source", "sources", "NAME", "conda, pypi, pytorch, nvidia or nuget")
+    parser.add_argument("--evidence", action="store_true", help="name the artifact or document behind each row")
+
+
+def add_measuring(parser: argparse.ArgumentParser) -> None:
+    """Add the options of `matrix update`."""
+    group = parser.add_argument_group("measuring")
+    add_repeatable(group, "--framework", "frameworks", "SPEC", "only this; with versions, those instead of the newest")
+    add_repeatable(group, "--source", "sources", "NAME", "pypi, pytorch or nvidia; default: GPUENV_SOURCES, or all")
+    add_repeatable(group, "--platform", "platforms", "NAME", "default: this machine's")
+    sharing = parser.add_argument_group("sharing, instead of measuring").add_mutually_exclusive_group()
+    sharing.add_argument("--from", dest="shared", metavar="FILE|URL", help="take a site's shared copy")
+    sharing.add_argument("--export", metavar="FILE", help="write this machine's updates and site rows as such a copy")
