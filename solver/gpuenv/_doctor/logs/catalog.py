@@ -2,15 +2,26 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
-from functools import lru_cache, partial
-from typing import Literal, get_args
+from functools import lru_cache
+from typing import Literal
 
+from msgspec import field
+
+from gpuenv._base.validation import FieldError, Parsed, matching
 from gpuenv._catalog.database import Database, framework_names
-from gpuenv._catalog.database.row import Row, one_of, open_matrix
-from gpuenv._core.model import PLATFORMS, Evidence
+from gpuenv._catalog.database.schema import (
+    Citation,
+    CitedRow,
+    MatrixFile,
+    NonEmpty,
+    PlatformName,
+    Table,
+    field_error,
+    read_matrix,
+)
+from gpuenv._core.model import Evidence
 from gpuenv._doctor.logs.patterns import FIELD_REGEXES, PLAUSIBLE_VALUES, VERSION_FIELDS, Pattern
 from gpuenv._doctor.logs.templates import Condition, check_template
 from gpuenv._doctor.logs.text import squash
@@ -96,83 +107,180 @@ class Catalog:
     libraries: tuple[KnownLibrary, ...]
 
 
+_Name = Parsed[str, matching(r"[a-z0-9]+(-[a-z0-9]+)*", "a name such as driver-too-old")]
+_Wording = Parsed[Pattern, Pattern.parse]
+_SquashedWords = Parsed[str, squash]
+_LowerCase = Parsed[str, str.lower]
+
+
+class _CauseRow(Table, kw_only=True):
+    """A `[[signature.cause]]`. `Explanation` describes the fields."""
+
+    role: Role | None = None
+    code: _Name | None = None
+    message: str | None = None
+    fix: str | None = None
+    when: dict[str, str] = field(default_factory=dict)
+    unless: dict[str, str] = field(default_factory=dict)
+    likely: bool = False
+    ruled: bool = False  # `covered_by_rules`
+
+
+class _SignatureRow(_CauseRow, kw_only=True):
+    """A `[[signature]]`. One with a single meaning has the fields of a cause itself, and no `cause` rows."""
+
+    id: _Name
+    match: NonEmpty[_Wording]
+    evidence: NonEmpty[Citation]
+    numbers: tuple[Parsed[int, int], ...] = ()  # the error's numbers, each matched in the file's `numbered` wordings
+    near: tuple[_SquashedWords, ...] = ()
+    not_near: tuple[_SquashedWords, ...] = ()
+    unless_seen: tuple[_SquashedWords, ...] = ()
+    warning: bool = False
+    framework: str | None = None
+    rules: tuple[_Name, ...] = ()
+    issues: tuple[_LowerCase, ...] = ()
+    follows: tuple[_Name, ...] = ()
+    cause: tuple[_CauseRow, ...] = ()
+
+    def __post_init__(self) -> None:
+        for name in _CauseRow.__struct_fields__:
+            if self.cause and name != "role" and getattr(self, name):
+                raise FieldError(name, "is not a field of a signature that has causes")
+
+
+class _ClueRow(Table):
+    """A `[[clue]]`."""
+
+    match: NonEmpty[_Wording]
+    framework: str | None = None
+    platform: PlatformName | None = None
+    source: _Name | None = None
+
+
+class _LibraryRow(CitedRow):
+    """A `[[library]]`."""
+
+    name: str
+    stems: NonEmpty[_LowerCase]
+    cuda: dict[str, str] = field(default_factory=dict)
+    wheel: str | None = None
+
+
+class _SignatureFile(MatrixFile):
+    """One file of `signatures/`."""
+
+    numbered: tuple[_Wording, ...] = ()  # the ways in which programs print an error's {number}
+    signature: tuple[_SignatureRow, ...] = ()
+    clue: tuple[_ClueRow, ...] = ()
+    library: tuple[_LibraryRow, ...] = ()
+
+
 @lru_cache(maxsize=4)
 def load_catalog(database: Database) -> Catalog:
-    """Read a database's signature files. An error names the file and the field."""
+    """Read a database's signature files. An error names the file, the row and the field."""
     signatures: list[Signature] = []
-    rows_by_id: dict[str, Row] = {}
+    places: dict[str, str] = {}  # of each signature, by its id
     clues: list[Clue] = []
     libraries: list[KnownLibrary] = []
     for name in framework_names(database.root, "signatures"):
-        with open_matrix(database.root / "signatures" / f"{name}.toml") as root:
-            clues += [_read_clue(row, database.names) for row in root.rows("clue")]
-            libraries += map(_read_library, root.rows("library"))
-            numbered_wordings = [pattern.text for pattern in root.many("numbered", Pattern.parse)]
-            for row in root.rows("signature"):
-                signature = _read_signature(row, database.names, numbered_wordings)
-                if signature.id in rows_by_id:
-                    raise row.error("id", f"is {signature.id}, like that of another signature")
-                rows_by_id[signature.id] = row
-                signatures.append(signature)
-    _check_follows(signatures, rows_by_id)
+        path = database.root / "signatures" / f"{name}.toml"
+        file = read_matrix(path, _SignatureFile)
+        for number, row in enumerate(file.signature, start=1):
+            where = f"{path}, signature {number}"
+            if row.id in places:
+                raise field_error(where, "id", f"is {row.id}, like that of another signature")
+            places[row.id] = where
+            _check_framework(row.framework, database, where)
+            signatures.append(_to_signature(row, file.numbered, where))
+        for number, clue in enumerate(file.clue, start=1):
+            _check_framework(clue.framework, database, f"{path}, clue {number}")
+            clues.append(_to_clue(clue))
+        libraries += [KnownLibrary(row.name, row.stems, row.cuda, row.wheel) for row in file.library]
+    _check_follows(signatures, places)
     return Catalog(tuple(signatures), tuple(clues), tuple(libraries))
 
 
-def _check_follows(signatures: Sequence[Signature], rows_by_id: Mapping[str, Row]) -> None:
+def _check_framework(name: str | None, database: Database, where: str) -> None:
+    """Raise an error if a row names a framework that the database lacks."""
+    if name is not None and name not in database.names:
+        raise field_error(where, "framework", f"is invalid: {name!r} is not one of {', '.join(database.names)}")
+
+
+def _check_follows(signatures: Sequence[Signature], places: Mapping[str, str]) -> None:
     """Raise an error if a `follows` names something that does not exist."""
     codes = {explanation.code for signature in signatures for explanation in signature.explanations}
     for signature in signatures:
-        if unknown := sorted(set(signature.follows) - codes - set(rows_by_id)):
-            row = rows_by_id[signature.id]
-            raise row.error("follows", f"names {unknown[0]}, which is neither a signature nor a code")
+        if unknown := sorted(set(signature.follows) - codes - set(places)):
+            problem = f"names {unknown[0]}, which is neither a signature nor a code"
+            raise field_error(places[signature.id], "follows", problem)
 
 
-def _read_signature(row: Row, frameworks: Collection[str], numbered_wordings: Collection[str]) -> Signature:
-    """Read a `[[signature]]`. `numbered_wordings` are the ways in which programs print an error's `{number}`."""
-    patterns = list(row.many("match", Pattern.parse, required=True))
-    for number in row.many("numbers", lambda text: str(int(text))):
-        patterns += [Pattern.parse(wording.replace("{number}", number)) for wording in numbered_wordings]
+def _to_clue(row: _ClueRow) -> Clue:
+    values = {"platform": row.platform, "source": row.source}
+    return Clue(row.match, row.framework, {name: value for name, value in values.items() if value})
+
+
+def _to_signature(row: _SignatureRow, numbered: Sequence[Pattern], where: str) -> Signature:
+    """Build a signature, with a pattern for each of its numbers in each of the `numbered` wordings."""
+    patterns = list(row.match)
+    for number in row.numbers:
+        patterns += [Pattern.parse(wording.text.replace("{number}", str(number))) for wording in numbered]
     always_captured = frozenset.intersection(*(pattern.fields for pattern in patterns))
-    role: Role = row.maybe("role", one_of(get_args(Role))) or "cause"
-    explanations = [_read_explanation(cause, role, always_captured) for cause in row.rows("cause")]
-    if not explanations:  # a signature with a single meaning states it in its own row
-        explanations.append(_read_explanation(row, role, always_captured))
+    role = row.role or "cause"
+    explanations = []
+    for number, cause in enumerate(row.cause, start=1):
+        explanations.append(_to_explanation(cause, cause.role or role, always_captured, f"{where}, cause {number}"))
+    if not explanations:
+        explanations.append(_to_explanation(row, role, always_captured, where))
     return Signature(
-        id=row.one("id", _parse_name),
+        id=row.id,
         patterns=tuple(patterns),
-        near=row.many("near", squash),
-        not_near=row.many("not_near", squash),
-        unless_seen=row.many("unless_seen", squash),
-        warning=row.flag("warning"),
-        framework=row.maybe("framework", one_of(frameworks)),
-        rules=row.many("rules", _parse_name),
-        issues=row.many("issues", str.lower),
-        follows=row.many("follows", _parse_name),
+        near=row.near,
+        not_near=row.not_near,
+        unless_seen=row.unless_seen,
+        warning=row.warning,
+        framework=row.framework,
+        rules=row.rules,
+        issues=row.issues,
+        follows=row.follows,
         explanations=tuple(explanations),
-        evidence=row.evidence(),
+        evidence=row.evidence,
     )
 
 
-def _read_explanation(row: Row, default_role: Role, always_captured: Collection[str]) -> Explanation:
-    """Read one meaning of a signature. A fault of the setup must have a code and a fix."""
-    when = _read_conditions(row, "when")
-    template = partial(check_template, known=_ALL_FIELDS, certain=_certain_fields(always_captured, when))
-    role: Role = row.maybe("role", one_of(get_args(Role))) or default_role
+def _to_explanation(row: _CauseRow, role: Role, always_captured: Collection[str], where: str) -> Explanation:
+    """Build one meaning of a signature. A fault of the setup must have a code and a fix."""
+    when = _to_conditions(row.when, f"{where}, when")
+    certain = _certain_fields(always_captured, when)
+
+    def template(name: str, text: str | None) -> str:
+        if text is None:
+            raise field_error(where, name, "is missing")
+        try:
+            return check_template(text, known=_ALL_FIELDS, certain=certain)
+        except ValueError as error:
+            raise field_error(where, name, f"is invalid: {error}") from None
+
     if role in _FIXED_CODES:
+        if row.code:
+            raise field_error(where, "code", f"is not a field of a row whose role is {role}")
         code = _FIXED_CODES[role]
-        fix = row.maybe("fix", template)
+        fix = template("fix", row.fix) if row.fix else None
+    elif row.code:
+        code = row.code
+        fix = template("fix", row.fix)
     else:
-        code = row.one("code", _parse_name)
-        fix = row.one("fix", template)
+        raise field_error(where, "code", "is missing")
     return Explanation(
         code=code,
         role=role,
+        message=template("message", row.message),
         fix=fix,
         when=when,
-        unless=_read_conditions(row, "unless"),
-        message=row.one("message", template),
-        likely=row.flag("likely"),
-        covered_by_rules=row.flag("ruled"),
+        unless=_to_conditions(row.unless, f"{where}, unless"),
+        likely=row.likely,
+        covered_by_rules=row.ruled,
     )
 
 
@@ -187,37 +295,14 @@ def _certain_fields(always_captured: Collection[str], when: Sequence[Condition])
     return certain | _version_parts(certain)
 
 
-def _read_conditions(row: Row, key: str) -> tuple[Condition, ...]:
-    """Read a table of conditions. A key that is no field stays unread, which the table reports when it closes."""
-    with row.table(key) as table:
-        names = [name for name in table if name in _ALL_FIELDS]
-        return tuple(table.one(name, partial(Condition.parse, name, known=_ALL_FIELDS)) for name in names)
-
-
-def _read_clue(row: Row, frameworks: Collection[str]) -> Clue:
-    """Read a `[[clue]]`."""
-    values = {"platform": row.maybe("platform", one_of(PLATFORMS)), "source": row.maybe("source", _parse_name)}
-    return Clue(
-        patterns=row.many("match", Pattern.parse, required=True),
-        framework=row.maybe("framework", one_of(frameworks)),
-        values={name: value for name, value in values.items() if value},
-    )
-
-
-def _read_library(row: Row) -> KnownLibrary:
-    """Read a `[[library]]`."""
-    row.evidence()  # required and checked, but never shown
-    table = row.table("cuda")
-    return KnownLibrary(
-        name=row.one("name", str),
-        stems=row.many("stems", str.lower, required=True),
-        cuda={number: table.one(number, str) for number in table},
-        wheel=row.maybe("wheel", str),
-    )
-
-
-def _parse_name(text: str) -> str:
-    """Return an id or a code, after checking its form."""
-    if not re.fullmatch(r"[a-z0-9]+(-[a-z0-9]+)*", text):
-        raise ValueError(f"{text!r} is not a name such as driver-too-old")
-    return text
+def _to_conditions(tests: Mapping[str, str], where: str) -> tuple[Condition, ...]:
+    """Parse a table that gives a test for each of some fields."""
+    conditions = []
+    for name, test in tests.items():
+        if name not in _ALL_FIELDS:
+            raise field_error(where, name, "is not a field of this table")
+        try:
+            conditions.append(Condition.parse(name, test, known=_ALL_FIELDS))
+        except ValueError as error:
+            raise field_error(where, name, f"is invalid: {error}") from None
+    return tuple(conditions)
