@@ -8,7 +8,7 @@ import pytest
 from gpuenv._catalog.database import Database
 from gpuenv._core.model import verdict_of
 from gpuenv._core.nvidia.mixed_sources import may_mix
-from gpuenv._core.plan.search import _line, _may_pair
+from gpuenv._core.plan.search import _family, _may_pair
 from gpuenv._core.rules import judge_pair
 
 A100 = "--gpu A100 --driver 580.65.06 --platform linux-64"
@@ -108,7 +108,7 @@ def test_the_search_skips_only_pairs_that_the_rules_refuse():
     some = [database.framework(name).builds[::23] for name in ("torch", "torchvision", "jax", "cupy")]
     for first, second in (pair for two in combinations(some, 2) for pair in product(*two)):
         mixes = may_mix(first, database) and may_mix(second, database)
-        if not _may_pair(_line(first, mixes), _line(second, mixes)):
+        if not _may_pair(_family(first, mixes), _family(second, mixes)):
             skipped += 1
             assert verdict_of(judge_pair(first, second, database)) == "fails"
     assert skipped > 100

@@ -29,6 +29,7 @@ WHEELS = {"nvidia-cudnn-frontend": "1.0", "nvidia-cudnn-cu11": "8.9", "nvidia-cu
         ([BUNDLING], WHEELS, None),
         ([BUNDLING, REQUIRING], WHEELS, "9.5"),
         ([DOCUMENTED], WHEELS, "9.5"),
+        ([DOCUMENTED], {"nvidia-cudnn-cu12": "9.20"}, None),
         ([DOCUMENTED], {}, None),
         ([FROM_CONDA], WHEELS, "9.9"),
         ([replace(FROM_CONDA, cuda=None)], WHEELS, None),

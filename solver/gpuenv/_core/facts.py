@@ -1,4 +1,4 @@
-"""What the rules know about CUDA, drivers and frameworks, as plain values. `_database` fills them in."""
+"""What the rules know about CUDA, drivers and frameworks, as plain values. `_catalog` fills them in."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from gpuenv._core.model import Build, Capability, Evidence, Gpu, Host, Severity,
 
 @cache
 def driver_reaches(driver: str, needed: str) -> bool:
-    """Compare as numbers. A bare branch on either side, such as 580, is compared by branch."""
+    """Tell whether a driver is at least `needed`. A bare branch on either side, such as 580, is compared by branch."""
     have, need = parse_version(driver).release, parse_version(needed).release
     depth = min(len(have), len(need))
     return have[:depth] >= need[:depth]
@@ -21,6 +21,8 @@ def driver_reaches(driver: str, needed: str) -> bool:
 
 @dataclass(frozen=True)
 class Toolkit:
+    """One minor release of CUDA, with the drivers and GPUs that it needs."""
+
     version: str
     driver: Mapping[str, str]  # by system: the first driver that covers this toolkit in full
     floor: Mapping[str, str]  # by system: the first driver that loads its cubins
@@ -31,6 +33,8 @@ class Toolkit:
 
 @dataclass(frozen=True)
 class Architecture:
+    """A generation of GPUs, such as Ampere, with the drivers that serve it."""
+
     name: str
     capabilities: tuple[Capability, ...]
     first_driver: str | None
@@ -42,7 +46,7 @@ class Architecture:
 
 @dataclass(frozen=True)
 class JetPack:
-    """It also stands for the later releases up to the next row."""
+    """A release of the Jetsons' software. It also stands for the later releases up to the next row."""
 
     version: str
     l4t: str
@@ -58,6 +62,7 @@ class Forward:
     capabilities: tuple[Capability, ...] = ()  # or, without a name, if only such GPUs have its capability
 
     def serves(self, gpu: Gpu) -> bool:
+        """Tell whether NVIDIA supports these packages on a GPU."""
         if gpu.name is None:
             return gpu.capability in self.capabilities
         return not self.words.isdisjoint(re.split(r"\W+", gpu.name.lower()))
@@ -65,6 +70,8 @@ class Forward:
 
 @dataclass(frozen=True)
 class CudaFacts:
+    """NVIDIA's toolkits, architectures and JetPacks, with the look-ups that the rules need."""
+
     toolkits: tuple[Toolkit, ...]  # oldest first
     architectures: tuple[Architecture, ...]
     families: Mapping[Capability, tuple[Capability, ...]]  # the GPUs that each `f` target fits
@@ -72,45 +79,62 @@ class CudaFacts:
     forward: Forward = Forward()
 
     def toolkit(self, cuda: str) -> Toolkit | None:
+        """Return the toolkit with a major.minor version, or None if it is not known."""
         return next((toolkit for toolkit in self.toolkits if toolkit.version == cuda), None)
 
     def native(self, driver: str, system: str) -> Toolkit | None:
-        """The newest toolkit that a driver covers in full."""
+        """Return the newest toolkit that a driver covers in full."""
         covered = [t for t in self.toolkits if system in t.driver and driver_reaches(driver, t.driver[system])]
         return covered[-1] if covered else None
 
     def of(self, host: Host) -> str | None:
-        """The CUDA that comes with a host's JetPack or driver."""
+        """Return the version of CUDA that comes with a host's JetPack or driver."""
         if host.l4t and (jetpack := self.jetpack(host.l4t)):
             return jetpack.cuda
-        covered = self.native(host.driver, host.driver_system) if host.driver else None
-        return covered.version if covered else None
+        if host.driver and (toolkit := self.native(host.driver, host.driver_system)):
+            return toolkit.version
+        return None
 
     def drops(self, driver: str, architecture: Architecture) -> bool:
-        """A branch runs up to the next one: Windows numbers such as 581.57 belong to branch 580."""
-        last = major(architecture.last_driver) if architecture.last_driver else None
-        if last is None or major(driver) <= last:
+        """Tell whether a driver is of a later branch than the last that serves an architecture.
+
+        A branch runs up to the next one: Windows numbers such as 581.57 belong to branch 580.
+        """
+        if architecture.last_driver is None:
             return False
-        return any(last < major(toolkit.driver.get("linux", "0")) <= major(driver) for toolkit in self.toolkits)
+        last_branch = major(architecture.last_driver)
+        if major(driver) <= last_branch:
+            return False
+        branches = (major(toolkit.driver["linux"]) for toolkit in self.toolkits if "linux" in toolkit.driver)
+        return any(last_branch < branch <= major(driver) for branch in branches)
 
     def drives(self, driver: str, capability: Capability | None) -> bool:
-        """False only if the driver is known to be older than a GPU, or to have dropped it."""
-        found = self.architecture(capability) if capability else None
-        return not found or not (self.drops(driver, found) or major(driver) < major(found.first_driver or "0"))
+        """Tell whether a driver may serve a GPU: it is not known to be older than the GPU, or to have dropped it."""
+        architecture = self.architecture(capability) if capability else None
+        if architecture is None:
+            return True
+        if architecture.first_driver and major(driver) < major(architecture.first_driver):
+            return False
+        return not self.drops(driver, architecture)
 
     def first_with_ptx(self, isa: str) -> Toolkit | None:
+        """Return the oldest toolkit that knows a version of PTX."""
         return next((t for t in self.toolkits if parse_version(t.ptx) >= parse_version(isa)), None)
 
     def architecture(self, capability: Capability) -> Architecture | None:
+        """Return the architecture that a compute capability belongs to."""
         return next((a for a in self.architectures if capability in a.capabilities), None)
 
     def is_jetson(self, capability: Capability | None) -> bool:
+        """Tell whether a compute capability is that of a Jetson part."""
         return any(a.integrated and capability in a.capabilities for a in self.architectures)
 
     def server_cuda(self, capability: Capability | None) -> str | None:
+        """Return the first CUDA whose builds for Arm servers run on a Jetson part, if there is one."""
         return next((a.server_cuda for a in self.architectures if capability in a.capabilities), None)
 
     def jetpack(self, l4t: str) -> JetPack | None:
+        """Return the JetPack that a release of Jetson Linux belongs to."""
         return next((row for row in reversed(self.jetpacks) if parse_version(row.l4t) <= parse_version(l4t)), None)
 
 
@@ -124,12 +148,14 @@ class Scope:
     cuda: str = ""
 
     def covers(self, build: Build) -> bool:
-        return (
-            matches(build.version, self.versions)
-            and (not self.sources or build.source in self.sources)
-            and (not self.platforms or build.platform in self.platforms)
-            and (not self.cuda or (build.cuda is not None and matches(build.cuda, self.cuda)))
-        )
+        """Tell whether the row is about a build."""
+        if self.sources and build.source not in self.sources:
+            return False
+        if self.platforms and build.platform not in self.platforms:
+            return False
+        if self.cuda and not (build.cuda and matches(build.cuda, self.cuda)):
+            return False
+        return matches(build.version, self.versions)
 
 
 @dataclass(frozen=True)
@@ -183,6 +209,8 @@ class Install:
 
 @dataclass(frozen=True)
 class Framework:
+    """A framework or a CUDA library, with all of its known builds and curated rows."""
+
     name: str
     aliases: tuple[str, ...] = ()
     library: bool = False  # a CUDA library that frameworks load, which nobody requests
@@ -197,12 +225,14 @@ class Framework:
     installs: tuple[Install, ...] = ()
 
     def names(self, manager: str) -> tuple[str, ...]:
-        """The package names that it goes by under "conda" or "pypi"."""
+        """Return the package names that it goes by under "conda" or "pypi"."""
         return (self.packages or {}).get(manager, ())
 
 
 @dataclass(frozen=True)
 class Defaults:
+    """What is assumed where neither the request nor the host says."""
+
     python: str
     glibc: str
     macos: str
@@ -213,14 +243,18 @@ class Facts(Protocol):
     """All that the rules and the planner may ask."""
 
     @property
-    def cuda(self) -> CudaFacts: ...
+    def cuda(self) -> CudaFacts:
+        """Return what is known of toolkits, drivers and architectures."""
 
     @property
-    def defaults(self) -> Defaults: ...
+    def defaults(self) -> Defaults:
+        """Return what is assumed where nothing is given."""
 
     @property
-    def names(self) -> tuple[str, ...]: ...
+    def names(self) -> tuple[str, ...]:
+        """Return the names of all frameworks and CUDA libraries."""
 
-    def framework(self, name: str) -> Framework: ...
+    def framework(self, name: str) -> Framework:
+        """Return the framework or library that has one of `names`."""
 
     def __hash__(self) -> int: ...

@@ -1,4 +1,4 @@
-"""What a lock holds."""
+"""A lock as a value: the exact packages of one platform, and the request and hosts that they were chosen for."""
 
 from __future__ import annotations
 
@@ -29,6 +29,8 @@ class Source:
 
 @dataclass(frozen=True)
 class Package:
+    """One locked conda package, wheel or source package."""
+
     name: str
     version: str
     manager: Literal["conda", "pip"]
@@ -43,32 +45,38 @@ class Package:
 
     @property
     def key(self) -> tuple[str, str]:
+        """Return what identifies it within a lock: its manager and its name."""
         return self.manager, self.name
 
     @property
     def identity(self) -> tuple[object, ...]:
-        """Equal for the same content, whichever mirror it came from."""
-        place = self.source.location if self.source and not self.sha256 else None
-        return self.key, self.version, self.build, self.sha256 or self.md5, place
+        """Return a value that is equal for the same content, whichever mirror it came from."""
+        location = self.source.location if self.source and not self.sha256 else None
+        return self.key, self.version, self.build, self.sha256 or self.md5, location
 
     def depends_on(self, name: str) -> bool:
+        """Tell whether it requires a package directly."""
         return any(dependency == name for dependency, _ in self.dependencies)
 
 
 def conda_closure(names: Iterable[str], packages: Sequence[Package]) -> list[Package]:
-    """Those conda packages, and all that they depend on."""
+    """Return the conda packages that have some names, and all that they depend on."""
     by_name = {package.name: package for package in packages if package.manager == "conda"}
     found: dict[str, Package] = {}
     waiting = list(names)
     while waiting:
-        if (package := by_name.get(waiting.pop())) and package.name not in found:
+        package = by_name.get(waiting.pop())
+        if package and package.name not in found:
             found[package.name] = package
             waiting += [dependency for dependency, _ in package.dependencies]
     return list(found.values())
 
 
 def dependencies_first(packages: Sequence[Package]) -> list[Package]:
-    """An explicit list is linked in the order given. Python leads, since noarch packages are compiled with it."""
+    """Return conda packages in the order in which to link them, each after its dependencies.
+
+    An explicit list is linked in the order given. Python leads, since noarch packages are compiled with it.
+    """
     waiting = {package.name: package for package in packages}
     ordered = []
 
@@ -85,6 +93,8 @@ def dependencies_first(packages: Sequence[Package]) -> list[Package]:
 
 @dataclass(frozen=True)
 class Lock:
+    """Every package of an environment for one platform."""
+
     platform: str
     python: str  # major.minor
     packages: tuple[Package, ...]
@@ -95,12 +105,15 @@ class Lock:
     sizes: tuple[tuple[str, int], ...] = ()  # bytes to download, by manager
 
     def of(self, manager: str) -> list[Package]:
+        """Return the packages that "conda" or "pip" installs."""
         return [package for package in self.packages if package.manager == manager]
 
     @property
     def is_venv(self) -> bool:
+        """Tell whether it describes a virtual environment, with nothing from conda."""
         return not self.of("conda")
 
     @property
     def download_size(self) -> int:
+        """Return the bytes to download, where the lock records them."""
         return sum(size for _, size in self.sizes)

@@ -1,4 +1,4 @@
-"""The values that every part of gpuenv shares: hosts, builds and findings. No I/O."""
+"""The values that every part of gpuenv shares: hosts, builds and findings, and comparisons of versions."""
 
 from __future__ import annotations
 
@@ -17,36 +17,42 @@ Verdict = Literal["works", "caveat", "fails", "unknown"]
 PLATFORMS = ("linux-64", "linux-aarch64", "win-64", "osx-arm64", "osx-64")
 # In order of preference between builds that are otherwise equal.
 SOURCES = ("conda", "pypi", "pytorch", "nvidia", "nuget")
-UNKNOWN = "unknown"
+UNKNOWN = "unknown"  # the code of a finding that tells of a gap in our knowledge
+
+_CODE_TARGET = r"(?P<ptx>ptx)?(?P<major>[1-9]\d?)(?P<minor>\d)(?P<suffix>[af]?)(?:@(?P<isa>\d+\.\d+))?"
 
 
 @cache
 def parse_version(text: str) -> Version:
-    """Parse once: a plan compares the same few hundred versions many times."""
+    """Return `packaging`'s version for a text. It is cached: a plan compares a few hundred versions many times."""
     return Version(text)
 
 
-_specifiers = cache(SpecifierSet)
+_specifier_set = cache(SpecifierSet)
 
 
 @cache
 def matches(version: str, specifier: str) -> bool:
-    """Whether a version satisfies a PEP 440 specifier. The empty specifier accepts everything."""
-    return _specifiers(specifier).contains(parse_version(version), prereleases=True)
+    """Tell whether a version satisfies a PEP 440 specifier. The empty specifier accepts everything."""
+    return _specifier_set(specifier).contains(parse_version(version), prereleases=True)
 
 
 @cache
 def major(version: str) -> int:
+    """Return the first number of a version."""
     return parse_version(version).major
 
 
 def canonical_name(name: str) -> str:
-    """As packaging's `canonicalize_name`, whose module would add a tenth to the time of a plan."""
+    """Return a project's name as PEP 503 normalises it.
+
+    This is `packaging.utils.canonicalize_name`, for the modules that `plan` loads: that import adds 6% to its time.
+    """
     return re.sub(r"[-_.]+", "-", name).lower()
 
 
 def patch_level(version: str) -> tuple[int, ...]:
-    """The first three numbers, with zeros for those that are missing."""
+    """Return the first three numbers of a version, with zeros for those that are missing."""
     return (*parse_version(version).release, 0, 0)[:3]
 
 
@@ -58,6 +64,7 @@ class Capability(NamedTuple):
 
     @classmethod
     def parse(cls, text: str) -> Capability:
+        """Read `8.6`, or raise `ValueError`."""
         found = re.fullmatch(r"([1-9]\d?)\.(\d)", text)
         if not found:
             raise ValueError(f"{text!r} is not a compute capability such as 8.6")
@@ -71,20 +78,26 @@ class CodeTarget(NamedTuple):
     """One image in a fat binary. Written `86`, `90a`, `100f`, `ptx90` or, with its ISA version, `ptx90@8.5`."""
 
     capability: Capability
-    suffix: str = ""
-    ptx: bool = False
-    isa: str = ""
+    suffix: str = ""  # "a" for code that fits this capability alone, "f" for its family
+    ptx: bool = False  # PTX, which the driver compiles, and not a cubin
+    isa: str = ""  # the version of that PTX, where known
 
     @classmethod
     def parse(cls, text: str) -> CodeTarget:
-        found = re.fullmatch(r"(ptx)?([1-9]\d?)(\d)([af]?)(?:@(\d+\.\d+))?", text)
-        if not found or (found[5] and not found[1]):
+        """Read a target as `str` writes it, or raise `ValueError`."""
+        found = re.fullmatch(_CODE_TARGET, text)
+        if not found or (found["isa"] and not found["ptx"]):
             raise ValueError(f"{text!r} is not a GPU target such as 86, 90a or ptx90@8.5")
-        return cls(Capability(int(found[2]), int(found[3])), found[4], bool(found[1]), found[5] or "")
+        capability = Capability(int(found["major"]), int(found["minor"]))
+        return cls(capability, suffix=found["suffix"], ptx=bool(found["ptx"]), isa=found["isa"] or "")
 
     def __str__(self) -> str:
-        number = f"{self.capability.major}{self.capability.minor}{self.suffix}"
-        return ("ptx" if self.ptx else "") + number + (f"@{self.isa}" if self.isa else "")
+        text = f"{self.capability.major}{self.capability.minor}{self.suffix}"
+        if self.ptx:
+            text = f"ptx{text}"
+        if self.isa:
+            text += f"@{self.isa}"
+        return text
 
 
 @cache
@@ -95,24 +108,39 @@ def parse_targets(text: str) -> frozenset[CodeTarget]:
 
 @dataclass(frozen=True)
 class Finding:
+    """One thing that a rule found out, with what to do about it. `code` is stable, and the texts are for people."""
+
     code: str
     severity: Severity
     message: str
     fix: str | None = None
 
+    def with_advice(self, advice: str) -> Finding:
+        """Return this finding with one more sentence in its fix."""
+        return replace(self, fix=f"{self.fix} {advice}" if self.fix else advice)
+
 
 def verdict_of(findings: Iterable[Finding]) -> Verdict:
-    """A known failure outranks a gap in our knowledge, which outranks a caveat."""
+    """Sum up findings. A known failure outranks a gap in our knowledge, which outranks a caveat."""
     found = list(findings)
     if any(finding.severity == "error" for finding in found):
         return "fails"
     if any(finding.code == UNKNOWN for finding in found):
         return "unknown"
-    return "caveat" if any(finding.severity == "warning" for finding in found) else "works"
+    if any(finding.severity == "warning" for finding in found):
+        return "caveat"
+    return "works"
+
+
+def first_error(findings: Iterable[Finding]) -> Finding | None:
+    """Return the first finding that is an error, or None."""
+    return next((finding for finding in findings if finding.severity == "error"), None)
 
 
 @dataclass(frozen=True)
 class Gpu:
+    """One card. Its memory is known only where a driver reported it."""
+
     name: str | None
     capability: Capability | None
     memory_mib: int | None = None
@@ -120,7 +148,9 @@ class Gpu:
     def __str__(self) -> str:
         if self.name and self.capability:
             return f"{self.name} ({self.capability})"
-        return self.name or (f"a {self.capability} GPU" if self.capability else "an unidentified GPU")
+        if self.capability:
+            return f"a {self.capability} GPU"
+        return self.name or "an unidentified GPU"
 
 
 @dataclass(frozen=True)
@@ -128,7 +158,7 @@ class Host:
     """A machine, probed or described. None means not known.
 
     With `members` it stands for several machines. The rules judge each member, and the other fields sum them up for
-    the resolvers: every model of GPU, and the oldest driver and glibc. `_fleet` makes and changes such hosts.
+    the resolvers: every model of GPU, and the oldest driver and glibc. `fleet.py` makes and changes such hosts.
     """
 
     platform: str
@@ -152,29 +182,38 @@ class Host:
 
     @cached_property
     def kinds(self) -> tuple[Host, ...]:
-        """The distinct machines: the members, or this one alone. Taking the GPUs from a host takes them from all."""
-        if self.gpus or not self.members:
-            return self.members or (self,)
+        """Return the distinct machines: the members, or this one alone.
+
+        Where the GPUs were taken from a combined host, as for a CPU request, its members come without theirs too.
+        """
+        if not self.members:
+            return (self,)
+        if self.gpus:
+            return self.members
         return tuple(replace(member, gpus=()) for member in self.members)
 
     @property
     def count(self) -> int:
-        """How many machines this stands for."""
-        return sum(member.count for member in self.members) or len(self.names) or 1
+        """Return how many machines this stands for."""
+        if self.members:
+            return sum(member.count for member in self.members)
+        return len(self.names) or 1
 
     @property
     def system(self) -> str:
-        """linux, win or osx."""
+        """Return linux, win or osx."""
         return self.platform.partition("-")[0]
 
     @property
     def driver_system(self) -> str:
-        """The system whose version numbers the driver has."""
+        """Return the system whose version numbers the driver has."""
         return "win" if self.wsl else self.system
 
 
 @dataclass(frozen=True)
 class Evidence:
+    """Where a fact comes from."""
+
     kind: Literal["measured", "documented", "reported"]
     where: str  # an artifact's file name if measured, else a URL
     sha256: str | None = None
@@ -226,6 +265,11 @@ class Build:
         """Tell whether its facts were read from its files, and not only from its publisher's documents."""
         return any(evidence.kind == "measured" for evidence in self.evidence)
 
+    @property
+    def release(self) -> str:
+        """Return its framework and version, as messages name it: "torch 2.7.1"."""
+        return f"{self.framework} {self.version}"
+
     def __str__(self) -> str:
         device = "CPU" if self.is_cpu else f"CUDA {self.cuda}"
-        return f"{self.framework} {self.version} ({device}, {self.source})"
+        return f"{self.release} ({device}, {self.source})"

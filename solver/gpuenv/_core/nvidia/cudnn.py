@@ -36,21 +36,20 @@ def loaded_cudnn(builds: Sequence[Build], facts: Facts, *, wheels: Mapping[str, 
         return None
     if any(user.source == "conda" for user in users):
         return conda
-    is_bundled = not any(_takes_cudnn_from_outside(user, facts) for user in users)
-    # A build that is only documented may not list the requirement that brings its cuDNN.
-    if is_bundled and all(user.is_measured for user in users):
-        return None
-    for name, version in wheels.items():
-        if is_wheel_of(name, CUDNN) and wheel_cuda_major(name) in (None, users[0].cuda_major):
-            return version
-    return None if is_bundled else conda
+    wheel = _cudnn_wheel(wheels, users[0].cuda_major)
+    if any(_takes_cudnn_from_outside(user, facts) for user in users):
+        return wheel or conda
+    # A build that is only documented may have a requirement that we do not know. A wheel within its pin may be that.
+    if wheel and any(not user.is_measured and matches(wheel, user.cudnn or "") for user in users):
+        return wheel
+    return None
 
 
 def judge_cudnn(version: str, user: Build, host: Host, facts: Facts) -> list[Finding]:
     """Judge one cuDNN release as the library of the build `user`."""
     accepted = _accepted_releases(user, facts)
     if not matches(version, accepted):
-        message = f"{user.framework} {user.version} needs cuDNN {accepted}, not {version}."
+        message = f"{user.release} needs cuDNN {accepted}, not {version}."
         return [Finding("cudnn-mismatch", "error", message)]
     return list(_judge_release(version, user.platform, user.cuda_major, host, facts))
 
@@ -73,12 +72,20 @@ def judge_shared_cudnn(
         return version, []
     version = version or choose_cudnn(users, host, facts)
     if version is None:
-        needs = " and ".join(f"{user.framework} {user.version} needs {user.cudnn}" for user in users)
+        needs = " and ".join(f"{user.release} needs {user.cudnn}" for user in users)
         return None, [Finding("cudnn-mismatch", "error", f"No cuDNN release suits: {needs}.")]
     findings = []
     for user in users:
         findings += judge_cudnn(version, user, host, facts)
     return version, findings
+
+
+def _cudnn_wheel(wheels: Mapping[str, str], cuda_major: int | None) -> str | None:
+    """Return the version of the cuDNN wheel for a CUDA major, if there is one among some wheels."""
+    for name, version in wheels.items():
+        if is_wheel_of(name, CUDNN) and wheel_cuda_major(name) in (None, cuda_major):
+            return version
+    return None
 
 
 def _takes_cudnn_from_outside(wheel: Build, facts: Facts) -> bool:

@@ -1,8 +1,8 @@
-"""Whether the GPU code in a build loads on a host's GPUs through its driver."""
+"""Rules about whether the GPU code in a build loads on a host's GPUs, as a cubin or as PTX that its driver compiles."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from gpuenv._core.facts import CudaFacts, Toolkit, driver_reaches
 from gpuenv._core.fleet import on_each, with_gpus
@@ -11,6 +11,7 @@ from gpuenv._core.nvidia.driver import driver_fix, through_forward
 
 
 def fits(target: CodeTarget, gpu: Capability, cuda: CudaFacts) -> bool:
+    """Tell whether a GPU can run the code for a target, given a driver that is new enough."""
     if target.suffix == "a":
         return gpu == target.capability
     if target.suffix == "f":
@@ -19,49 +20,65 @@ def fits(target: CodeTarget, gpu: Capability, cuda: CudaFacts) -> bool:
 
 
 def judge_code(build: Build, subject: str, host: Host, cuda: CudaFacts) -> Iterator[Finding]:
-    """Judge a CUDA build's targets against every kind of GPU in the host. `subject` names it in messages."""
+    """Judge a CUDA build's targets against every kind of GPU in a host. `subject` names the build in messages."""
     toolkit = cuda.toolkit(build.cuda or "")
 
-    def judged(kind: Host) -> Iterator[Finding]:
-        for capability, gpu in {gpu.capability: gpu for gpu in kind.gpus if gpu.capability}.items():
-            if finding := _judge_gpu(build, subject, gpu, capability, toolkit, kind, cuda):
-                yield finding
+    def judge_on(machine: Host) -> Iterator[Finding]:
+        gpus = {gpu.capability: gpu for gpu in machine.gpus if gpu.capability}
+        for capability, gpu in gpus.items():
+            # For each of the build's sets of targets, those that this GPU can load.
+            loadable = [[target for target in targets if fits(target, capability, cuda)] for targets in build.code]
+            if not all(loadable):
+                yield _no_code(build, subject, gpu, capability, lacking=build.code[loadable.index([])])
+            elif toolkit and capability < toolkit.oldest:
+                message = (
+                    f"{subject} uses CUDA {toolkit.version}, which starts at {toolkit.oldest} and leaves out {gpu}."
+                )
+                yield Finding("gpu-too-old", "error", message)
+            elif not build.code:
+                yield Finding(UNKNOWN, "warning", f"It is not known which GPUs {subject} has code for.")
+            elif compiled := _compiled_by_driver(loadable):
+                needed = _driver_for_ptx(compiled, toolkit, machine.driver_system, cuda)
+                yield _judge_ptx(needed, subject, gpu, machine, cuda)
 
-    yield from on_each(with_gpus(host), judged)
+    yield from on_each(with_gpus(host), judge_on)
 
 
-def _judge_gpu(
-    build: Build, subject: str, gpu: Gpu, capability: Capability, toolkit: Toolkit | None, host: Host, cuda: CudaFacts
-) -> Finding | None:
-    loadable = [[target for target in targets if fits(target, capability, cuda)] for targets in build.code]
-    if not all(loadable):
-        oldest = max(min(target.capability for target in targets) for targets in build.code)
-        if capability < oldest:
-            return Finding("gpu-too-old", "error", f"{subject} has no code for {gpu}: it starts at {oldest}.")
-        lacking = build.code[loadable.index([])]
-        listed = ", ".join(dict.fromkeys(f"{t.capability}{t.suffix}" for t in sorted(lacking)))
-        return Finding("gpu-too-new", "error", f"{subject} has no code for {gpu}, only for {listed}.")
-    if toolkit and capability < toolkit.oldest:
-        message = f"{subject} uses CUDA {toolkit.version}, which starts at {toolkit.oldest} and leaves out {gpu}."
-        return Finding("gpu-too-old", "error", message)
-    if not build.code:
-        return Finding(UNKNOWN, "warning", f"It is not known which GPUs {subject} has code for.")
-    # The driver compiles the PTX of the newest target that fits, so that is the ISA it must know.
-    compiled = [max(targets) for targets in loadable if all(target.ptx for target in targets)]
-    if not compiled:
+def _no_code(build: Build, subject: str, gpu: Gpu, capability: Capability, lacking: frozenset[CodeTarget]) -> Finding:
+    """Return the error for a GPU that can load no target of the set `lacking`."""
+    oldest = max(min(target.capability for target in targets) for targets in build.code)
+    if capability < oldest:
+        return Finding("gpu-too-old", "error", f"{subject} has no code for {gpu}: it starts at {oldest}.")
+    listed = ", ".join(dict.fromkeys(f"{target.capability}{target.suffix}" for target in sorted(lacking)))
+    return Finding("gpu-too-new", "error", f"{subject} has no code for {gpu}, only for {listed}.")
+
+
+def _compiled_by_driver(loadable: Sequence[Sequence[CodeTarget]]) -> list[CodeTarget]:
+    """Return the PTX that the driver compiles: of each set that offers the GPU no cubin, the newest that fits."""
+    return [max(targets) for targets in loadable if all(target.ptx for target in targets)]
+
+
+def _driver_for_ptx(targets: Sequence[CodeTarget], toolkit: Toolkit | None, system: str, cuda: CudaFacts) -> str | None:
+    """Return the first driver that compiles some PTX, or None if that is not known.
+
+    PTX whose own version was not recorded has that of the build's `toolkit`.
+    """
+    default_isa = toolkit.ptx if toolkit else ""
+    isas = [target.isa or default_isa for target in targets]
+    if not all(isas):
         return None
-    isas = [target.isa or (toolkit.ptx if toolkit else "") for target in compiled]
-    writer = cuda.first_with_ptx(max(isas, key=parse_version)) if all(isas) else None
-    needed = writer.driver.get(host.driver_system) if writer else None
-    if needed is None or host.driver is None:
+    writer = cuda.first_with_ptx(max(isas, key=parse_version))
+    return writer.driver.get(system) if writer else None
+
+
+def _judge_ptx(needed: str | None, subject: str, gpu: Gpu, machine: Host, cuda: CudaFacts) -> Finding:
+    """Judge a build that reaches a GPU only through PTX, which the driver `needed` is the first to compile."""
+    if needed is None or machine.driver is None:
         return Finding(UNKNOWN, "warning", f"{subject} reaches {gpu} only through PTX that the driver may not accept.")
-    if not driver_reaches(host.driver, needed):
-        message = f"{subject} reaches {gpu} only through PTX, which driver {host.driver} is too old to compile."
-        caveat = through_forward(needed, f"The PTX of {subject}", host, cuda)
-        return caveat or Finding("ptx-too-new", "error", message, driver_fix(needed, host, cuda))
-    return Finding(
-        "needs-jit",
-        "warning",
-        f"{subject} lacks native code for {gpu}: the driver compiles it on first use, which can take minutes.",
-        "Set CUDA_CACHE_MAXSIZE=4294967296 to keep the result between runs.",
-    )
+    if not driver_reaches(machine.driver, needed):
+        message = f"{subject} reaches {gpu} only through PTX, which driver {machine.driver} is too old to compile."
+        caveat = through_forward(needed, f"The PTX of {subject}", machine, cuda)
+        return caveat or Finding("ptx-too-new", "error", message, driver_fix(needed, machine, cuda))
+    message = f"{subject} lacks native code for {gpu}: the driver compiles it on first use, which can take minutes."
+    fix = "Set CUDA_CACHE_MAXSIZE=4294967296 to keep the result between runs."
+    return Finding("needs-jit", "warning", message, fix)

@@ -1,4 +1,8 @@
-"""A Jetson takes its driver from JetPack, and most builds for Arm are made for servers, whose CUDA is another."""
+"""Rules for Jetson modules.
+
+A Jetson takes its driver from JetPack, and most builds for Arm are made for servers, whose CUDA is another. From some
+CUDA on, which differs by module, the two are one.
+"""
 
 from __future__ import annotations
 
@@ -7,14 +11,16 @@ from collections.abc import Iterator
 from gpuenv._core.facts import CudaFacts
 from gpuenv._core.model import UNKNOWN, Build, Finding, Gpu, Host, major, parse_version
 
-_OWN_BUILDS = "Use the builds that NVIDIA makes for this JetPack"
+_USE_OWN_BUILDS = "Use the builds that NVIDIA makes for this JetPack"
 
 
 def jetson_gpu(host: Host, cuda: CudaFacts) -> Gpu | None:
+    """Return a host's GPU that is a Jetson part, or None."""
     return next((gpu for gpu in host.gpus if cuda.is_jetson(gpu.capability)), None)
 
 
 def judge_jetpack(host: Host, gpu: Gpu, cuda: CudaFacts) -> Iterator[Finding]:
+    """Report a Jetson whose description has the wrong platform, or lacks its JetPack."""
     if host.platform != "linux-aarch64":
         message = f"{gpu} is a Jetson part, so the platform is linux-aarch64 and not {host.platform}."
         yield Finding(UNKNOWN, "warning", message, "Pass --platform linux-aarch64.")
@@ -24,36 +30,46 @@ def judge_jetpack(host: Host, gpu: Gpu, cuda: CudaFacts) -> Iterator[Finding]:
 
 
 def judge_on_jetson(build: Build, subject: str, host: Host, gpu: Gpu, cuda: CudaFacts) -> Iterator[Finding]:
-    """In place of the driver's thresholds."""
-    built, first = build.cuda or "0", cuda.server_cuda(gpu.capability)
-    if first and host.cuda is None:
-        yield Finding(UNKNOWN, "warning", f"It is not known whether this Jetson's JetPack runs CUDA {built}.")
-        return
-    is_unified = bool(first and host.cuda and parse_version(host.cuda) >= parse_version(first))
-    same_line = host.cuda is None or major(host.cuda) == major(built)
-    own_code = any(target.capability == gpu.capability for targets in build.code for target in targets)
-    if first and is_unified and parse_version(built) >= parse_version(first):
-        if major(built) > major(host.cuda or "0"):
-            message = f"{subject} uses CUDA {built}, and this Jetson's JetPack has {host.cuda}."
-            yield Finding("driver-too-old", "error", message, "Install a later JetPack.")
-    elif is_unified and same_line:
-        message = (
-            f"{subject} uses CUDA {built}, and builds for Arm servers are known to run on {gpu} only from {first}."
-        )
-        yield Finding(UNKNOWN, "warning", message)
-    elif own_code and same_line:
+    """Judge a CUDA build against a Jetson's JetPack, in place of the thresholds for drivers."""
+    unified_from = cuda.server_cuda(gpu.capability)
+    if unified_from and host.cuda is None:
+        yield Finding(UNKNOWN, "warning", f"It is not known whether this Jetson's JetPack runs CUDA {build.cuda}.")
+    elif unified_from and host.cuda and parse_version(host.cuda) >= parse_version(unified_from):
+        yield from _judge_on_unified(build, subject, gpu, jetpack_cuda=host.cuda, unified_from=unified_from)
+    elif _has_own_code(build, gpu) and (host.cuda is None or major(host.cuda) == build.cuda_major):
         message = f"{subject} has code for {gpu}, but needs JetPack's own CUDA libraries, which gpuenv cannot judge."
         yield Finding(UNKNOWN, "warning", message, "Install it with pip, without its CUDA extra.")
-    elif is_unified:
-        message = f"{subject} uses CUDA {built}, and builds for Arm servers run on {gpu} only from {first}."
-        yield Finding("platform-unsupported", "error", message)
     else:
-        jetpack = next(
-            (row for row in cuda.jetpacks if first and parse_version(row.cuda) >= parse_version(first)), None
-        )
-        message = f"{subject} is built for Arm servers, and does not run on {gpu}"
-        if jetpack:
-            fix = f"{_OWN_BUILDS}, or install JetPack {jetpack.version}."
-            yield Finding("platform-unsupported", "error", f"{message} before JetPack {jetpack.version}.", fix)
-        else:
-            yield Finding("platform-unsupported", "error", f"{message}.", f"{_OWN_BUILDS}.")
+        yield _for_servers_only(subject, gpu, unified_from, cuda)
+
+
+def _judge_on_unified(
+    build: Build, subject: str, gpu: Gpu, *, jetpack_cuda: str, unified_from: str
+) -> Iterator[Finding]:
+    """Judge a build on a JetPack that runs the servers' builds for CUDA `unified_from` and later."""
+    uses = f"{subject} uses CUDA {build.cuda}"
+    if build.cuda and parse_version(build.cuda) >= parse_version(unified_from):
+        if major(build.cuda) > major(jetpack_cuda):
+            message = f"{uses}, and this Jetson's JetPack has {jetpack_cuda}."
+            yield Finding("driver-too-old", "error", message, "Install a later JetPack.")
+    elif build.cuda_major == major(jetpack_cuda):
+        message = f"{uses}, and builds for Arm servers are known to run on {gpu} only from {unified_from}."
+        yield Finding(UNKNOWN, "warning", message)
+    else:
+        message = f"{uses}, and builds for Arm servers run on {gpu} only from {unified_from}."
+        yield Finding("platform-unsupported", "error", message)
+
+
+def _has_own_code(build: Build, gpu: Gpu) -> bool:
+    """Tell whether a build has a target for exactly this GPU."""
+    return any(target.capability == gpu.capability for targets in build.code for target in targets)
+
+
+def _for_servers_only(subject: str, gpu: Gpu, unified_from: str | None, cuda: CudaFacts) -> Finding:
+    """Return the error for a build for Arm servers, naming the first JetPack that would run it."""
+    message = f"{subject} is built for Arm servers, and does not run on {gpu}"
+    for jetpack in cuda.jetpacks:
+        if unified_from and parse_version(jetpack.cuda) >= parse_version(unified_from):
+            fix = f"{_USE_OWN_BUILDS}, or install JetPack {jetpack.version}."
+            return Finding("platform-unsupported", "error", f"{message} before JetPack {jetpack.version}.", fix)
+    return Finding("platform-unsupported", "error", f"{message}.", f"{_USE_OWN_BUILDS}.")

@@ -117,7 +117,7 @@ def judge_toolkit(
         return [finding for finding in with_toolkit if finding not in anywhere]
     is_untested = needs.older_untested and major(toolkit.version) == build.cuda_major
     verb = "is tested only with" if is_untested else "needs"
-    message = f"{build.framework} {build.version} {verb} CUDA {build.cuda} ({needs.toolkit}), and {toolkit}."
+    message = f"{build.release} {verb} CUDA {build.cuda} ({needs.toolkit}), and {toolkit}."
     return [Finding("cuda-mismatch", "warning" if is_untested else "error", message, _create_advice(build))]
 
 
@@ -156,7 +156,7 @@ def _judge_borrowed(
             for finding in judge_cudnn(machine.system_cudnn, build, machine, facts):
                 yield replace(finding, fix=_create_advice(build))
     if assumed:
-        subject = f"{build.framework} {build.version}"
+        subject = build.release
         message = (
             f"{subject} brings no CUDA libraries of its own: this assumes that {' and '.join(assumed)} can be found."
         )

@@ -1,72 +1,119 @@
-"""Supplying CUDA and cuDNN to wheels that bring none, from conda's toolkit or from NVIDIA's wheels. Pure."""
+"""Choosing the packages that supply CUDA and cuDNN to wheels that bring none: conda's toolkit or NVIDIA's wheels."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from gpuenv._core.conda_spec import conda_version
 from gpuenv._core.facts import Facts
 from gpuenv._core.model import Build, major, matches
-from gpuenv._core.nvidia.mixed_sources import LAST_CUDATOOLKIT, is_mixed
-from gpuenv._core.runtime_requirements import loadable_cudnn, runtime_requirements
+from gpuenv._core.nvidia.cudnn import CUDNN
+from gpuenv._core.nvidia.mixed_sources import is_mixed
+from gpuenv._core.nvidia.package_names import (
+    CONDA_TOOLKIT,
+    LAST_CUDATOOLKIT,
+    TOOLKIT_WHEEL,
+    has_toolkit_version,
+    is_wheel_of,
+    wheel_name,
+)
+from gpuenv._core.runtime_requirements import loadable_cudnn, runtime_requirements, split_requirement
 
 _FIRST_WHEELS = "11.8"  # NVIDIA's cuda-toolkit wheels start here
-_LAST_SUFFIXED = 12  # later wheels do not have their CUDA major in their names
-# The components whose wheel is not named nvidia-COMPONENT. Their versions follow the toolkit's.
-_CORE_WHEELS = {"cudart": "cuda-runtime", "cupti": "cuda-cupti", "nvcc": "cuda-nvcc", "nvrtc": "cuda-nvrtc"}
 
 
 @dataclass(frozen=True)
 class Runtime:
+    """One way to supply the libraries, as specs for conda and requirements for uv."""
+
     conda: tuple[str, ...] = ()
     pypi: tuple[str, ...] = ()
     left_out: Mapping[str, str] = field(default_factory=dict)  # wheels that count as present, with their versions
 
 
-def _for_conda(specifier: str) -> str:
-    """conda writes `==8.*` as `8.*`."""
-    return ",".join(part.removeprefix("==") if part.endswith("*") else part for part in specifier.split(","))
-
-
-def _toolkit_wheels(components: Sequence[str], toolkit: str, line: int, pinned: set[str] | None) -> list[str]:
-    """`pinned` names the wheels that other builds ask for themselves; None if there are no such builds.
-
-    cuda-toolkit pins one coherent set, and the pins of a framework such as torch often match none of its releases.
-    """
-    suffix = f"-cu{line}" if line <= _LAST_SUFFIXED else ""
-    names = {part: f"nvidia-{_CORE_WHEELS.get(part, part)}{suffix}" for part in components}
-    if pinned is None or "cuda-toolkit" in pinned:
-        return [f"cuda-toolkit[{','.join(part for part in components if names[part] not in (pinned or ()))}]{toolkit}"]
-    return [name + (toolkit if part in _CORE_WHEELS else "") for part, name in names.items()]
-
-
-def _from_conda(toolkit: str, cudnn: str) -> tuple[str, ...]:
-    return f"cudatoolkit {_for_conda(toolkit)}", *([f"cudnn {_for_conda(cudnn)}"] if cudnn else [])
-
-
 def runtimes_for(builds: Sequence[Build], facts: Facts, *, has_conda: bool) -> list[Runtime]:
-    """The ways to supply them, best first. Each has one source for all, so that no library is there twice."""
-    wheels = [(build, runtime_requirements(build, facts)) for build in builds if build.source != "conda" and build.cuda]
-    borrowing = [(build, needs) for build, needs in wheels if needs.toolkit]
-    # Alone, a build gets the very releases that its publisher tested.
-    declared = [text for _, needs in borrowing for text in (needs.shared if wheels[1:] else needs.declared)]
-    if is_mixed(builds):  # cudatoolkit has all but the compiler
-        toolkit = ",".join(sorted({needs.toolkit or "" for _, needs in borrowing}))
-        cudnn = ",".join(sorted({loadable_cudnn(build.cudnn) for build, _ in borrowing if build.cudnn}))
-        compiler = tuple(text for text in declared if text.startswith(f"nvidia-{_CORE_WHEELS['nvcc']}"))
-        return [Runtime(_from_conda(toolkit, cudnn), compiler)]
-    lacking = [(build, needs) for build, needs in borrowing if needs.components]
-    if not lacking:
+    """Return the ways to supply some builds, best first. Each has one source for all, so no library is there twice."""
+    wheels = [build for build in builds if build.source != "conda" and not build.is_cpu]
+    borrowers = [build for build in wheels if runtime_requirements(build, facts).toolkit]
+    declared: list[str] = []
+    for build in borrowers:
+        needs = runtime_requirements(build, facts)
+        # Alone, a build gets the very releases that its publisher tested.
+        declared += needs.declared if len(wheels) == 1 else needs.shared
+    if is_mixed(builds):
+        return [_borrowed_from_conda(borrowers, declared, facts)]
+    incomplete = [build for build in borrowers if runtime_requirements(build, facts).components]
+    if not incomplete:
         return [Runtime(pypi=tuple(declared))]
-    line, toolkit = major(lacking[0][0].cuda or "0"), ",".join(sorted({needs.toolkit or "" for _, needs in lacking}))
-    cudnn = ",".join(sorted({build.cudnn for build, _ in lacking if build.cudnn}))
-    suppliers = [needs for build, needs in wheels if not needs.components and (needs.requirements or build.variant)]
-    found = []
-    if line <= LAST_CUDATOOLKIT and has_conda and not any(needs.requirements for needs in suppliers):
-        found.append(Runtime(conda=_from_conda(toolkit, cudnn)))
-    if line > major(_FIRST_WHEELS) or matches(_FIRST_WHEELS, toolkit):
-        components = sorted({name for _, needs in lacking for name in needs.components})
-        pinned = {name for needs in suppliers for name, _ in needs.requirements} if suppliers else None
-        libraries = _toolkit_wheels(components, toolkit, line, pinned)
-        found.append(Runtime(pypi=(*declared, *libraries, *([f"nvidia-cudnn-cu{line}{cudnn}"] if cudnn else []))))
-    return found
+    return _completing(incomplete, declared, _pinned_by_others(wheels, facts), facts, has_conda=has_conda)
+
+
+def _borrowed_from_conda(borrowers: Sequence[Build], declared: Sequence[str], facts: Facts) -> Runtime:
+    """Supply wheels that stand beside a conda build. conda's cudatoolkit has all that they need but the compiler."""
+    toolkit = _all_of(runtime_requirements(build, facts).toolkit for build in borrowers)
+    cudnn = _all_of(loadable_cudnn(build.cudnn) for build in borrowers if build.cudnn)
+    compiler = [requirement for requirement in declared if is_wheel_of(split_requirement(requirement)[0], "nvcc")]
+    return Runtime(conda=_conda_specs(toolkit, cudnn), pypi=tuple(compiler))
+
+
+def _completing(
+    builds: Sequence[Build], declared: Sequence[str], pinned: set[str] | None, facts: Facts, *, has_conda: bool
+) -> list[Runtime]:
+    """Return the ways to supply wheels whose own requirements leave out parts of the toolkit."""
+    needs = [runtime_requirements(build, facts) for build in builds]
+    toolkit = _all_of(need.toolkit for need in needs)
+    cudnn = _all_of(build.cudnn for build in builds)
+    cuda_major = builds[0].cuda_major
+    assert cuda_major is not None
+    ways = []
+    if has_conda and cuda_major <= LAST_CUDATOOLKIT and not pinned:
+        ways.append(Runtime(conda=_conda_specs(toolkit, cudnn)))
+    if cuda_major > major(_FIRST_WHEELS) or matches(_FIRST_WHEELS, toolkit):
+        components = sorted({component for need in needs for component in need.components})
+        requirements = [*declared, *_toolkit_wheels(components, toolkit, cuda_major, pinned)]
+        if cudnn:
+            requirements.append(wheel_name(CUDNN, cuda_major) + cudnn)
+        ways.append(Runtime(pypi=tuple(requirements)))
+    return ways
+
+
+def _pinned_by_others(wheels: Sequence[Build], facts: Facts) -> set[str] | None:
+    """Return the packages required by those wheels that see to their own CUDA, or None if there is no such wheel."""
+    suppliers = []
+    for build in wheels:
+        needs = runtime_requirements(build, facts)
+        # A documented build on PyTorch's index brings its CUDA without listing the requirements.
+        if not needs.components and (needs.requirements or build.variant):
+            suppliers.append(needs)
+    if not suppliers:
+        return None
+    return {name for needs in suppliers for name, _ in needs.requirements}
+
+
+def _toolkit_wheels(components: Sequence[str], toolkit: str, cuda_major: int, pinned: set[str] | None) -> list[str]:
+    """Return the requirements that bring some components of a toolkit, beside the wheels `pinned` by other builds.
+
+    cuda-toolkit pins one coherent set, but the pins of a framework such as torch often match none of its releases.
+    """
+    if pinned is None or TOOLKIT_WHEEL in pinned:
+        extras = [component for component in components if wheel_name(component, cuda_major) not in (pinned or ())]
+        return [f"{TOOLKIT_WHEEL}[{','.join(extras)}]{toolkit}"]
+    requirements = []
+    for component in components:
+        name = wheel_name(component, cuda_major)
+        requirements.append(name + toolkit if has_toolkit_version(component) else name)
+    return requirements
+
+
+def _conda_specs(toolkit: str, cudnn: str) -> tuple[str, ...]:
+    """Return conda's specs for a toolkit and, unless its specifier is empty, for cuDNN."""
+    specs = [f"{CONDA_TOOLKIT} {conda_version(toolkit)}"]
+    if cudnn:
+        specs.append(f"{CUDNN} {conda_version(cudnn)}")
+    return tuple(specs)
+
+
+def _all_of(specifiers: Iterable[str | None]) -> str:
+    """Join specifiers into one that holds where all of them do."""
+    return ",".join(sorted({specifier for specifier in specifiers if specifier}))

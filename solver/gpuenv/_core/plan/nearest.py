@@ -1,51 +1,18 @@
-"""The working choice that lies closest to a request which has none."""
+"""Finding the working choice that lies closest to a request which has none."""
 
 from __future__ import annotations
 
 import re
 from bisect import bisect_left
-from collections.abc import Callable, Collection
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
 from itertools import islice
 
 from gpuenv._core.model import UNKNOWN, Build, parse_version
 from gpuenv._core.plan.search import Choice, PlanProblem, choices
-from gpuenv._core.request import FrameworkSpec, Request
+from gpuenv._core.request import FrameworkSpec
 
 _CHOICES_TRIED = 12  # a few releases of a companion, each in a few variants
-
-
-@dataclass(frozen=True)
-class _NearestSearch:
-    problem: PlanProblem
-    ruled_out: Callable[[Build], bool]
-    keep_python: bool
-    avoided: tuple[str, ...] = (UNKNOWN,)  # codes of findings
-
-    def best(self, request: Request) -> Choice | None:
-        first = islice(choices(replace(self.problem, request=request), self.ruled_out), _CHOICES_TRIED)
-        return next((one for one in first if not any(found.code in self.avoided for found in one.findings)), None)
-
-    def any_python(self, request: Request) -> Choice | None:
-        return self.best(request if self.keep_python else replace(request, python=None))
-
-    def nearest_python(self, request: Request) -> Choice | None:
-        found = self.best(request)
-        if found or not self.any_python(request):
-            return found
-        free = replace(self.problem, request=replace(request, python=None)).pythons_for(())
-        asked = [parse_version(python).minor for python in free if request.accepts_python(python)] or [0]
-        free.sort(key=lambda python: min(abs(parse_version(python).minor - minor) for minor in asked))
-        return next(filter(None, (self.best(replace(request, python=python)) for python in free)), None)
-
-    def by_distance(self, wish: FrameworkSpec) -> list[str]:
-        """The releases that a wish rules out, closest first; of two equally close, the later."""
-        versions = sorted({b.version for b in self.problem.offered(FrameworkSpec(wish.framework))}, key=parse_version)
-        places = [float(index) for index, version in enumerate(versions) if wish.accepts(version)]
-        stated = map(parse_version, re.findall(r"\d+(?:\.\d+)*", wish.specifier)[:1])
-        places = places or [bisect_left(versions, version, key=parse_version) - 0.5 for version in stated]
-        order = sorted(range(len(versions)), key=lambda i: (min(abs(i - place) for place in places), -i))
-        return [versions[index] for index in order if not wish.accepts(versions[index])]
 
 
 def nearest(
@@ -55,28 +22,88 @@ def nearest(
     keep_python: bool = False,
     ruled_out: Callable[[Build], bool] = lambda build: False,
 ) -> Choice | None:
-    """Change as little as can be: first Python, then the variant, then each release by the fewest steps.
+    """Return the choice that changes a request least: first its variants, then its Python, then each release.
 
-    The wishes for the frameworks in `fixed` are left as they are. Earlier wishes are moved least.
+    A release moves by the fewest steps, and earlier frameworks move least. Those named in `fixed` do not change.
     """
-    search, request = _NearestSearch(problem, ruled_out, keep_python), problem.request
+    search = _NearestSearch(problem, ruled_out, keep_python=keep_python, avoided=(UNKNOWN,))
+    asked = problem.request.frameworks
+    any_variant = [spec if spec.framework in fixed else replace(spec, variant=None) for spec in asked]
+    if choice := search.with_asked_python(asked) or search.with_nearest_python(any_variant):
+        return choice
 
-    def asking(wishes: list[FrameworkSpec]) -> Request:
-        return replace(request, frameworks=tuple(wishes))
-
-    plain = [wish if wish.framework in fixed else replace(wish, variant=None) for wish in request.frameworks]
-    if found := search.best(request) or search.best(asking(plain)) or search.nearest_python(asking(plain)):
-        return found
-    wishes = [wish if wish.framework in fixed else FrameworkSpec(wish.framework) for wish in plain]
+    specs = [spec if spec.framework in fixed else FrameworkSpec(spec.framework) for spec in asked]
     # A release that has to move anyway moves on to native code, if there is any for this GPU.
-    native = replace(search, avoided=(UNKNOWN, "needs-jit"))
-    if native.any_python(asking(wishes)):
+    native = _NearestSearch(problem, ruled_out, keep_python=keep_python, avoided=(UNKNOWN, "needs-jit"))
+    if native.with_any_python(specs):
         search = native
-    elif not search.any_python(asking(wishes)):
+    elif not search.with_any_python(specs):
         return None
-    for index, wish in enumerate(plain):
-        if wish != wishes[index]:
-            steps = [wish, *(FrameworkSpec(wish.framework, f"=={version}") for version in search.by_distance(wish))]
-            trials = ([*wishes[:index], step, *wishes[index + 1 :]] for step in steps)
-            wishes = next((trial for trial in trials if search.any_python(asking(trial))), wishes)
-    return search.nearest_python(asking(wishes))
+    # With every release free there is a choice. Now each in turn is tied as near to what was asked as still leaves one.
+    for position, wanted in enumerate(any_variant):
+        if wanted == specs[position]:
+            continue
+        pins = [FrameworkSpec(wanted.framework, f"=={version}") for version in _releases_by_distance(problem, wanted)]
+        for step in (wanted, *pins):
+            if search.with_any_python([*specs[:position], step, *specs[position + 1 :]]):
+                specs[position] = step
+                break
+    return search.with_nearest_python(specs)
+
+
+class _NearestSearch:
+    """Plans one problem with other frameworks and Pythons, for a choice without findings of the `avoided` codes."""
+
+    def __init__(
+        self, problem: PlanProblem, ruled_out: Callable[[Build], bool], *, keep_python: bool, avoided: Collection[str]
+    ) -> None:
+        self._problem = problem
+        self._ruled_out = ruled_out
+        self._keep_python = keep_python
+        self._avoided = avoided
+
+    def with_asked_python(self, specs: Sequence[FrameworkSpec]) -> Choice | None:
+        """Return the best choice with a Python that the request allows."""
+        return self._best(specs, self._problem.request.python)
+
+    def with_any_python(self, specs: Sequence[FrameworkSpec]) -> Choice | None:
+        """Return the best choice whatever its Python, unless the request's must be kept."""
+        return self.with_asked_python(specs) if self._keep_python else self._best(specs, None)
+
+    def with_nearest_python(self, specs: Sequence[FrameworkSpec]) -> Choice | None:
+        """Return the best choice with the Python that is the fewest minor versions away from the request's."""
+        if choice := self.with_asked_python(specs):
+            return choice
+        if not self.with_any_python(specs):
+            return None
+        request = self._problem.request
+        pythons = self._problem.for_request(replace(request, python=None)).pythons_for(())
+        asked = [parse_version(python).minor for python in pythons if request.accepts_python(python)] or [0]
+        pythons.sort(key=lambda python: min(abs(parse_version(python).minor - minor) for minor in asked))
+        for python in pythons:
+            if choice := self._best(specs, python):
+                return choice
+        return None
+
+    def _best(self, specs: Sequence[FrameworkSpec], python: str | None) -> Choice | None:
+        request = replace(self._problem.request, frameworks=tuple(specs), python=python)
+        for choice in islice(choices(self._problem.for_request(request), self._ruled_out), _CHOICES_TRIED):
+            if not any(finding.code in self._avoided for finding in choice.findings):
+                return choice
+        return None
+
+
+def _releases_by_distance(problem: PlanProblem, spec: FrameworkSpec) -> list[str]:
+    """Return the releases that a spec rules out, closest first; of two that are equally close, the later."""
+    builds = problem.offered(FrameworkSpec(spec.framework))
+    versions = sorted({build.version for build in builds}, key=parse_version)
+    accepted = [float(index) for index, version in enumerate(versions) if spec.accepts(version)]
+    if not accepted and (stated := re.search(r"\d+(?:\.\d+)*", spec.specifier)):
+        # The version that it names does not exist, and lies between two that do.
+        accepted = [bisect_left(versions, parse_version(stated[0]), key=parse_version) - 0.5]
+
+    def distance(index: int) -> tuple[float, int]:
+        return min(abs(index - other) for other in accepted), -index
+
+    ordered = [versions[index] for index in sorted(range(len(versions)), key=distance)]
+    return [version for version in ordered if not spec.accepts(version)]

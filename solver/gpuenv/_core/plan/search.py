@@ -1,14 +1,18 @@
-"""Every stack that meets a request on a host, best first."""
+"""Searching for every stack that meets a request on a host, best first.
+
+A stack has one build of each requested framework. The newest release of the first framework wins, then that of the
+second, and so on. Only among stacks of the same releases do the source and the CUDA decide.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from itertools import groupby
 
 from gpuenv._core.facts import Facts
-from gpuenv._core.model import SOURCES, Build, Finding, Host, Verdict, major, parse_version, verdict_of
+from gpuenv._core.model import SOURCES, Build, Finding, Host, Verdict, parse_version, verdict_of
 from gpuenv._core.nvidia.cudnn import judge_shared_cudnn
 from gpuenv._core.nvidia.driver import MINOR_COMPATIBILITY
 from gpuenv._core.nvidia.mixed_sources import is_mixed, may_mix
@@ -16,10 +20,16 @@ from gpuenv._core.request import FrameworkSpec, Request
 from gpuenv._core.rules import Stack, judge, judge_build, judge_pair
 
 _Builds = tuple[Build, ...]
+# The builds that one search may take: for each requested framework, its builds grouped by release, newest first.
+_Tier = list[list[_Builds]]
+# What builds must share to go together: whether they are from conda, and their CUDA major if they have one.
+_Family = tuple[bool, int | None]
 
 
 @dataclass(frozen=True)
 class Choice:
+    """A stack that does not fail on a host."""
+
     stack: Stack
     pythons: tuple[str, ...]  # all that would do, best first; the stack has the first
     findings: tuple[Finding, ...]
@@ -27,218 +37,279 @@ class Choice:
 
 @dataclass(frozen=True)
 class PlanProblem:
+    """All that a search depends on."""
+
     request: Request
     host: Host  # has no GPUs when the request is for the CPU
     facts: Facts
     pythons: tuple[str, ...] | None = None  # the only minor versions to be had, as for a venv
 
-    def offered(self, wish: FrameworkSpec) -> list[Build]:
-        """The builds that the words of the request leave open, whether or not they run. Newest first."""
-        if self.facts.framework(wish.framework).gpu_only and not self.host.gpus:
+    def offered(self, spec: FrameworkSpec) -> list[Build]:
+        """Return the builds that a spec and the request's flags leave open, whether or not they run, newest first."""
+        if self.facts.framework(spec.framework).gpu_only and not self.host.gpus:
             return []
-        words = Request((), cuda=self.request.cuda, sources=self.request.sources)
-        return list(_offered(wish, words, self.host.platform, self.facts))
+        flags = Request((), cuda=self.request.cuda, sources=self.request.sources)  # all that the cache must tell apart
+        return list(_offered(spec, flags, self.host.platform, self.facts))
 
     def pythons_for(self, builds: Sequence[Build]) -> list[str]:
-        """The Pythons that the builds and the request allow, nearest to the default first."""
+        """Return the Pythons that some builds and the request allow, nearest to the default first."""
         default = parse_version(self.facts.defaults.python)
-        lists = [set(build.pythons) for build in builds if build.pythons]
+        limits = [set(build.pythons) for build in builds if build.pythons]
         if self.pythons is not None:
-            lists.append(set(self.pythons))
-        common = set.intersection(*lists) if lists else {f"3.{minor}" for minor in range(default.minor + 3)}
-        return sorted(
-            filter(self.request.accepts_python, common),
-            key=lambda text: (-(v := parse_version(text)).major, abs(v.minor - default.minor), v.minor),
-        )
+            limits.append(set(self.pythons))
+        possible = set.intersection(*limits) if limits else {f"3.{minor}" for minor in range(default.minor + 3)}
 
+        def distance(python: str) -> tuple[int, int, int]:
+            version = parse_version(python)
+            return -version.major, abs(version.minor - default.minor), version.minor
 
-@lru_cache(maxsize=256)
-def _offered(wish: FrameworkSpec, request: Request, platform: str, facts: Facts) -> list[Build]:
-    builds = (
-        build
-        for build in facts.framework(wish.framework).builds
-        if build.platform == platform
-        and build.source in request.sources
-        and not build.yanked
-        and wish.variant in (None, build.variant)
-        and request.accepts_cuda(build.cuda)
-        and wish.accepts(build.version)
-    )
-    return sorted(builds, key=lambda build: parse_version(build.version), reverse=True)
+        return sorted(filter(self.request.accepts_python, possible), key=distance)
+
+    def for_request(self, request: Request) -> PlanProblem:
+        """Return the same problem with another request."""
+        return replace(self, request=request)
+
+    def for_frameworks(self, frameworks: Sequence[FrameworkSpec]) -> PlanProblem:
+        """Return the same problem with other frameworks, or other releases of them."""
+        return self.for_request(replace(self.request, frameworks=tuple(frameworks)))
 
 
 def choices(problem: PlanProblem, ruled_out: Callable[[Build], bool] = lambda build: False) -> Iterator[Choice]:
-    """Stacks known to run come first, then those about which something is not known.
+    """Yield the stacks that are known to run, then those about which something is not known.
 
     `ruled_out` is asked anew before each stack, so a caller can drop builds as it learns that they cannot be had.
     """
-    verdicts = _verdicts(replace(problem, request=Request((), problem.request.python)))
     for doubtful in (False, True):
         for tier, mixes in _tiers(problem):
-            for choice in _BuildSearch(problem, tier, verdicts, ruled_out, doubtful, mixes).stacks([()]):
-                kind = verdict_of(choice.findings) == "unknown", is_mixed(choice.stack.builds)
-                if kind == (doubtful, mixes) and not any(map(ruled_out, choice.stack.builds)):
+            search = _BuildSearch(problem, tier, ruled_out, doubtful=doubtful, mixes=mixes)
+            for choice in search.stacks([()]):
+                builds = choice.stack.builds
+                is_doubtful = verdict_of(choice.findings) == "unknown"
+                # A later search also finds the stacks of an earlier one, which must not come twice.
+                if is_doubtful == doubtful and is_mixed(builds) == mixes and not any(map(ruled_out, builds)):
                     yield choice
 
 
 def runs_alone(problem: PlanProblem, build: Build) -> bool:
-    return _verdicts(replace(problem, request=Request((), problem.request.python))).of(build) in ("works", "caveat")
+    """Tell whether a build is known to run on the host when no other framework is beside it."""
+    return _verdicts_for(problem).of(build) in ("works", "caveat")
 
 
-def candidates(problem: PlanProblem, wish: FrameworkSpec) -> list[Build]:
-    """The builds that a search would try for one wish, in its order."""
-    tiers = _tiers(replace(problem, request=replace(problem.request, frameworks=(wish,))))
-    return [build for tier, _ in tiers for release in tier[0] for build in release]
+def candidates(problem: PlanProblem, spec: FrameworkSpec) -> list[Build]:
+    """Return the builds that a search would try for one framework, in its order."""
+    builds: list[Build] = []
+    for tier, _ in _tiers(problem.for_frameworks([spec])):
+        for release in tier[0]:
+            builds += release
+    return builds
 
 
-def _tiers(problem: PlanProblem) -> Iterator[tuple[list[list[_Builds]], bool]]:
-    """Groups of candidates in order of preference, and whether their stacks mix conda builds with wheels.
+@lru_cache(maxsize=256)
+def _offered(spec: FrameworkSpec, request: Request, platform: str, facts: Facts) -> list[Build]:
+    """Do the work of `PlanProblem.offered`."""
+    builds = (
+        build
+        for build in facts.framework(spec.framework).builds
+        if build.platform == platform
+        and build.source in request.sources
+        and not build.yanked
+        and spec.variant in (None, build.variant)
+        and request.accepts_cuda(build.cuda)
+        and spec.accepts(build.version)
+    )
+    return sorted(builds, key=lambda build: parse_version(build.version), reverse=True)
 
-    In each, one list per wish holds its builds by version.
-    """
-    offered = [problem.offered(wish) for wish in problem.request.frameworks]
-    if problem.host.gpus or problem.request.cuda or (problem.host.system == "osx" and not problem.request.cpu):
-        yield [_by_version(builds) for builds in offered], False
-        if problem.host.gpus and offered[1:]:  # the last resort, when neither source has all of the frameworks
-            mixing = [[build for build in builds if may_mix(build, problem.facts)] for builds in offered]
-            if is_mixed([build for builds in mixing for build in builds]):
-                yield list(map(_by_version, mixing)), True
+
+def _tiers(problem: PlanProblem) -> Iterator[tuple[_Tier, bool]]:
+    """Yield the tiers in order of preference, each with whether its stacks mix conda builds with wheels."""
+    host, request = problem.host, problem.request
+    offered = [problem.offered(spec) for spec in request.frameworks]
+    takes_any_build = host.gpus or request.cuda or (host.system == "osx" and not request.cpu)
+    if not takes_any_build:
+        yield [_by_release(_conda_cpu_builds(builds)) for builds in offered], False
+        yield [_by_release(_cpu_wheels(builds)) for builds in offered], False
         return
-    # Without a GPU, conda's CPU builds come first.
-    yield [_by_version([b for b in builds if b.source == "conda" and not b.cuda]) for builds in offered], False
-    yield [_by_version(_cpu_wheels(builds)) for builds in offered], False
+    yield [_by_release(builds) for builds in offered], False
+    if host.gpus and len(offered) > 1:  # the last resort, when neither source has all of the frameworks
+        mixable = [[build for build in builds if may_mix(build, problem.facts)] for builds in offered]
+        if is_mixed([build for builds in mixable for build in builds]):
+            yield [_by_release(builds) for builds in mixable], True
+
+
+def _conda_cpu_builds(builds: Sequence[Build]) -> list[Build]:
+    return [build for build in builds if build.source == "conda" and build.is_cpu]
 
 
 def _cpu_wheels(builds: Sequence[Build]) -> list[Build]:
-    """A CUDA wheel also runs on a CPU, and serves where the same source has no CPU wheel of that release."""
-    plain = {build.version for build in builds if build.source == "pypi" and not build.cuda}
-    return [
-        b for b in builds if b.source != "conda" and (not b.cuda or (b.source == "pypi" and b.version not in plain))
-    ]
+    """Return the wheels for a CPU. A CUDA wheel runs on one too, and serves where PyPI has no other of its release."""
+    with_cpu_wheel = {build.version for build in builds if build.source == "pypi" and build.is_cpu}
+    wheels = [build for build in builds if build.source != "conda"]
+    return [w for w in wheels if w.is_cpu or (w.source == "pypi" and w.version not in with_cpu_wheel)]
 
 
-def _by_version(builds: Sequence[Build]) -> list[_Builds]:
+def _by_release(builds: Sequence[Build]) -> list[_Builds]:
+    """Group builds that are already sorted by version."""
     return [tuple(group) for _, group in groupby(builds, key=lambda build: parse_version(build.version))]
 
 
 class _Verdicts:
-    """Builds judged alone and in pairs, each once."""
+    """The verdicts on builds alone and in pairs, each worked out once."""
 
     def __init__(self, problem: PlanProblem) -> None:
         self._problem = problem
         self._known: dict[tuple[int, int], Verdict] = {}  # by id: hashing a build costs as much as judging it
 
     def of(self, build: Build, other: Build | None = None) -> Verdict:
+        """Return the verdict on one build, or on what two builds add by being together."""
         one, two = id(build), id(other)
         key = (one, two) if one < two else (two, one)
         if key not in self._known:
-            self._known[key] = self._judged((build, other) if other else (build,))
+            self._known[key] = self._judge(build, other)
         return self._known[key]
 
-    def _judged(self, builds: _Builds) -> Verdict:
+    def _judge(self, build: Build, other: Build | None) -> Verdict:
         host, facts = self._problem.host, self._problem.facts
-        findings = judge_pair(builds[0], builds[1], facts) if builds[1:] else judge_build(builds[0], host, facts)
+        if other is None:
+            builds = [build]
+            findings = judge_build(build, host, facts)
+        else:
+            builds = [build, other]
+            findings = judge_pair(build, other, facts)
         if verdict_of(findings) == "fails" or not self._problem.pythons_for(builds):
             return "fails"
-        return verdict_of([*findings, *judge_shared_cudnn(builds, None, host, facts)[1]])
+        _, about_cudnn = judge_shared_cudnn(builds, None, host, facts)
+        return verdict_of([*findings, *about_cudnn])
 
 
-# Advice plans the same problem many times over with other versions and sources, on which no verdict depends.
-_verdicts = lru_cache(maxsize=16)(_Verdicts)
+_shared_verdicts = lru_cache(maxsize=16)(_Verdicts)
 
 
-def _line(build: Build, mixes: bool) -> tuple[bool, int | None]:
-    return build.source == "conda" and not mixes, major(build.cuda) if build.cuda else None
+def _verdicts_for(problem: PlanProblem) -> _Verdicts:
+    """Return the verdicts for a problem's host and Pythons.
+
+    Advice plans the same problem many times over with other versions and sources, on which no verdict depends.
+    """
+    return _shared_verdicts(problem.for_request(Request((), python=problem.request.python)))
 
 
-def _may_pair(one: tuple[bool, int | None], other: tuple[bool, int | None]) -> bool:
-    """Of two builds' lines. It spares `judge_pair` most pairs, all of which that would refuse, or call mixed."""
-    return one[0] == other[0] and (one[1] == other[1] or one[1] is None or other[1] is None)
+def _family(build: Build, mixes: bool) -> _Family:
+    """Return a build's family. In a search that mixes conda builds with wheels, the source does not count."""
+    return build.source == "conda" and not mixes, build.cuda_major
 
 
-@dataclass(frozen=True)
+def _may_pair(one: _Family, other: _Family) -> bool:
+    """Tell whether builds of two families might go together.
+
+    This spares `judge_pair` most pairs, all of which it would refuse or call mixed.
+    """
+    from_conda, cuda_major = one
+    other_from_conda, other_major = other
+    return from_conda == other_from_conda and (cuda_major == other_major or None in (cuda_major, other_major))
+
+
 class _BuildSearch:
-    """Fixes one framework's version at a time, so that versions outrank every other preference."""
+    """A backtracking search of one tier. It fixes one framework's release at a time, in the request's order.
 
-    _problem: PlanProblem
-    _tier: list[list[_Builds]]
-    _verdicts: _Verdicts
-    _ruled_out: Callable[[Build], bool]
-    _doubtful: bool  # whether builds about which something is not known take part
-    _mixes: bool  # whether conda builds may stand beside wheels
-    _lines: dict[tuple[int, object], list[Build]] = field(default_factory=dict)
-    _partnered: dict[int, bool] = field(default_factory=dict)  # by id
+    Its methods refer to a framework by its position in the request.
+    """
 
-    def _fits(self, builds: _Builds, build: Build) -> bool:
-        barred = ("fails",) if self._doubtful else ("fails", "unknown")
-        return (
-            self._verdicts.of(build) not in barred
-            and not self._ruled_out(build)
-            and all(self._verdicts.of(other, build) not in barred for other in builds)
-        )
-
-    def _kin(self, build: Build, wish: int) -> list[Build]:
-        """The builds under a wish that might go with one."""
-        line = _line(build, self._mixes)
-        if (wish, line) not in self._lines:
-            offered = (other for release in self._tier[wish] for other in release)
-            self._lines[wish, line] = [other for other in offered if _may_pair(line, _line(other, self._mixes))]
-        return self._lines[wish, line]
-
-    def _has_partners(self, build: Build, wish: int) -> bool:
-        """Under each later wish. Found once, or two that clash would be tried under every version of an earlier one."""
-        if id(build) not in self._partnered:
-            later = range(wish + 1, len(self._tier))
-            self._partnered[id(build)] = all(
-                any(self._fits((build,), other) and self._has_partners(other, n) for other in self._kin(build, n))
-                for n in later
-            )
-        return self._partnered[id(build)]
-
-    def _extends(self, builds: _Builds, build: Build, wish: int) -> bool:
-        is_alien = builds and not _may_pair(_line(builds[0], self._mixes), _line(build, self._mixes))
-        if is_alien or self._partnered.get(id(build)) is False:
-            return False
-        return self._fits(builds, build) and self._has_partners(build, wish)
-
-    def _can_finish(self, builds: _Builds) -> bool:
-        """Looking ahead keeps an impossible last framework from being tried under every version of the others."""
-        later = range(len(builds), len(self._tier))
-        return all(any(self._extends(builds, build, wish) for build in self._kin(builds[-1], wish)) for wish in later)
+    def __init__(
+        self, problem: PlanProblem, tier: _Tier, ruled_out: Callable[[Build], bool], *, doubtful: bool, mixes: bool
+    ) -> None:
+        """`doubtful` admits builds about which something is not known, and `mixes` conda builds beside wheels."""
+        self._problem = problem
+        self._tier = tier
+        self._ruled_out = ruled_out
+        self._mixes = mixes
+        self._barred = ("fails",) if doubtful else ("fails", "unknown")
+        self._verdicts = _verdicts_for(problem)
+        self._by_family: dict[tuple[int, _Family], list[Build]] = {}
+        self._partnered: dict[int, bool] = {}  # the answers of `_has_partners`, by the build's id
 
     def stacks(self, partial: list[_Builds]) -> Iterator[Choice]:
-        depth = len(partial[0])
-        if depth == len(self._tier):
-            yield from sorted(filter(None, (_complete(self._problem, builds) for builds in partial)), key=_rank)
+        """Yield the choices that complete some partial stacks, which all hold the same releases."""
+        position = len(partial[0])
+        if position == len(self._tier):
+            completed = [_with_best_python(self._problem, builds) for builds in partial]
+            yield from sorted((choice for choice in completed if choice), key=_rank)
             return
-        for release in self._tier[depth]:
+        for release in self._tier[position]:
             partial = [builds for builds in partial if not any(map(self._ruled_out, builds))]
-            extended = [
-                (*builds, build) for build in release for builds in partial if self._extends(builds, build, depth)
-            ]
-            if extended := list(filter(self._can_finish, extended)):
-                yield from self.stacks(extended)
+            longer = []
+            for build in release:
+                longer += [(*builds, build) for builds in partial if self._extends(builds, build, position)]
+            viable = [builds for builds in longer if self._can_finish(builds)]
+            if viable:
+                yield from self.stacks(viable)
+
+    def _extends(self, builds: _Builds, build: Build, position: int) -> bool:
+        """Tell whether a build of the framework at a position can join a partial stack. Cheap tests come first."""
+        if builds and not _may_pair(_family(builds[0], self._mixes), _family(build, self._mixes)):
+            return False
+        if self._partnered.get(id(build)) is False:
+            return False
+        return self._fits(builds, build) and self._has_partners(build, position)
+
+    def _can_finish(self, builds: _Builds) -> bool:
+        """Tell whether each framework that is still to come has a build that can join a partial stack.
+
+        Looking ahead keeps an impossible last framework from being tried under every version of the others.
+        """
+        for position in range(len(builds), len(self._tier)):
+            possible = self._possible_partners(builds[-1], position)
+            if not any(self._extends(builds, build, position) for build in possible):
+                return False
+        return True
+
+    def _fits(self, builds: _Builds, build: Build) -> bool:
+        """Tell whether a build runs by itself and with each of some others."""
+        if self._verdicts.of(build) in self._barred or self._ruled_out(build):
+            return False
+        return all(self._verdicts.of(other, build) not in self._barred for other in builds)
+
+    def _has_partners(self, build: Build, position: int) -> bool:
+        """Tell whether each later framework has a build that goes with this one.
+
+        It is found once, or two frameworks that clash would be tried under every version of an earlier one.
+        """
+        if id(build) not in self._partnered:
+            later = range(position + 1, len(self._tier))
+            self._partnered[id(build)] = all(self._has_partner_at(build, other) for other in later)
+        return self._partnered[id(build)]
+
+    def _has_partner_at(self, build: Build, position: int) -> bool:
+        possible = self._possible_partners(build, position)
+        return any(self._fits((build,), other) and self._has_partners(other, position) for other in possible)
+
+    def _possible_partners(self, build: Build, position: int) -> list[Build]:
+        """Return the builds of the framework at a position whose family may pair with this build's."""
+        family = _family(build, self._mixes)
+        if (position, family) not in self._by_family:
+            builds = (other for release in self._tier[position] for other in release)
+            self._by_family[position, family] = [b for b in builds if _may_pair(family, _family(b, self._mixes))]
+        return self._by_family[position, family]
 
 
-def _complete(problem: PlanProblem, builds: _Builds) -> Choice | None:
-    stack, working = Stack(builds), []
+def _with_best_python(problem: PlanProblem, builds: _Builds) -> Choice | None:
+    """Return the choice of some builds with the first Python that they run with, or None if there is none."""
+    stack = Stack(builds)  # it keeps its cuDNN from one Python to the next
+    working: dict[str, tuple[Stack, list[Finding]]] = {}
     for python in problem.pythons_for(builds):
         stack, findings = judge(replace(stack, python=python), problem.host, problem.facts)
         if verdict_of(findings) != "fails":
-            working.append((stack, python, findings))
+            working[python] = stack, findings
     if not working:
         return None
-    return Choice(working[0][0], tuple(python for _, python, _ in working), tuple(working[0][2]))
+    stack, findings = next(iter(working.values()))
+    return Choice(stack, pythons=tuple(working), findings=tuple(findings))
 
 
 def _rank(choice: Choice) -> tuple[object, ...]:
+    """Return the key that sorts stacks of the same releases, best first."""
     codes = {finding.code for finding in choice.findings}
     builds = choice.stack.builds
-    return (
-        sum(build.cuda is not None for build in builds),  # differs only where there is no GPU
-        "needs-jit" in codes,
-        any(finding.severity == "warning" for finding in choice.findings),
-        MINOR_COMPATIBILITY in codes,
-        [SOURCES.index(build.source) for build in builds],
-        [[-part for part in parse_version(build.cuda or "0").release] for build in builds],
-    )
+    cuda_builds = sum(not build.is_cpu for build in builds)  # differs only where there is no GPU
+    has_warnings = any(finding.severity == "warning" for finding in choice.findings)
+    sources = [SOURCES.index(build.source) for build in builds]
+    newest_cuda_first = [(build.is_cpu, [-number for number in build.cuda_order]) for build in builds]
+    return cuda_builds, "needs-jit" in codes, has_warnings, MINOR_COMPATIBILITY in codes, sources, newest_cuda_first

@@ -14,39 +14,59 @@ from packaging.version import InvalidVersion
 
 from gpuenv._base.credentials import file_name
 from gpuenv._core.facts import Facts, Framework
+from gpuenv._core.incidental import is_incidental
 from gpuenv._core.lock import Lock, Package
 from gpuenv._core.model import UNKNOWN, Build, Finding, Host, major, parse_version
-from gpuenv._core.nvidia.cudnn import CUDNN
+from gpuenv._core.nvidia.cudnn import CUDNN, loaded_cudnn
+from gpuenv._core.nvidia.driver import is_older
 from gpuenv._core.nvidia.libraries import judge_library, judge_library_wheel, library_build
 from gpuenv._core.nvidia.mixed_sources import judge_second_copy
-from gpuenv._core.rules import Stack, judge
-from gpuenv._core.runtime_requirements import runtime_requirements
+from gpuenv._core.nvidia.package_names import CONDA_CUDA_VERSION, CONDA_TOOLKIT
+from gpuenv._core.rules.stack import Stack, judge
+
+
+def audit(lock: Lock, frameworks: Sequence[str], host: Host, facts: Facts) -> tuple[Stack, list[Finding]]:
+    """Judge each of `frameworks` that a lock holds, and the packages around them. Return their stack too."""
+    builds: list[Build] = []
+    findings: list[Finding] = []
+    for framework in map(facts.framework, frameworks):
+        build, about_packages = _locked_build(framework, lock)
+        findings += about_packages
+        if build:
+            builds.append(build)
+    builds = _without_incidental(builds, lock, facts)
+
+    findings += _judge_library_wheels(lock, host, facts)
+    findings += judge_second_copy(builds, [canonicalize_name(wheel.name) for wheel in lock.of("pip")], facts)
+    for library, package, user in conda_libraries(builds, lock.packages, facts):
+        if measured := library_build(library, package.version, user):
+            findings += judge_library(measured, host, facts)
+
+    stack = Stack(tuple(builds), lock.python, _locked_cudnn(builds, lock, facts))
+    stack, about_stack = judge(stack, replace(host, platform=lock.platform), facts)
+    return stack, [*_judge_whole_lock(lock, builds, host), *findings, *about_stack]
 
 
 def packages_of(framework: Framework, packages: Sequence[Package]) -> list[Package]:
-    names = {"conda": framework.names("conda"), "pip": tuple(map(canonicalize_name, framework.names("pypi")))}
-    return [p for p in packages if (p.name if p.manager == "conda" else canonicalize_name(p.name)) in names[p.manager]]
+    """Return the packages that have one of a framework's names."""
+    conda_names = framework.names("conda")
+    pypi_names = {canonicalize_name(name) for name in framework.names("pypi")}
 
+    def belongs(package: Package) -> bool:
+        if package.manager == "conda":
+            return package.name in conda_names
+        return canonicalize_name(package.name) in pypi_names
 
-def _toolkit(packages: Sequence[Package]) -> Package | None:
-    return next((p for p in packages if p.manager == "conda" and p.name in ("cuda-version", "cudatoolkit")), None)
-
-
-def _conda_build(package: Package, builds: Sequence[Build], beside: Sequence[Package]) -> Build | None:
-    """Where the build string does not name the CUDA, the toolkit that the solver put beside it does."""
-    named = [build for build in builds if fnmatchcase(package.build or "", build.variant or "*")]
-    if len(named) > 1 and (toolkit := _toolkit(beside)):
-        named = [build for build in named if build.cuda and major(build.cuda) == major(toolkit.version)]
-    return named[0] if len({build.cuda and major(build.cuda) for build in named}) == 1 else None
+    return [package for package in packages if belongs(package)]
 
 
 def identify(package: Package, framework: Framework, platform: str, beside: Sequence[Package] = ()) -> Build | None:
-    """The database's build that a resolved package is. `beside` are the other packages of its environment."""
+    """Return the database's build that a resolved package is. `beside` are the other packages of its environment."""
     try:
         version = parse_version(package.version)
     except InvalidVersion:
         return None
-    same = [
+    same_release = [
         build
         for build in framework.builds
         if build.platform == platform
@@ -55,116 +75,143 @@ def identify(package: Package, framework: Framework, platform: str, beside: Sequ
         and parse_version(build.version) == parse_version(version.public)
     ]
     if package.manager == "conda":
-        return _conda_build(package, same, beside)
-    # PyTorch's index names the variant in the local version, or for some platforms only in the folder.
-    variants = [version.local] if version.local else urlsplit(package.url).path.split("/")[-3:-1]
-    published = (build for build in same if build.source == "pytorch" and build.variant in variants)
-    plain = (build for build in same if build.source != "pytorch" and not version.local)
-    return next(published, None) or next(plain, None)
-
-
-def _brings_cudnn(build: Build, facts: Facts) -> bool:
-    return (
-        build.source != "conda"
-        and not runtime_requirements(build, facts).toolkit
-        and (build.cudnn or "").startswith("==")
-    )
-
-
-def _cudnn(packages: Sequence[Package], builds: Sequence[Build], facts: Facts) -> Iterator[Package]:
-    """The cuDNN packages that the builds would load: a conda build ignores wheels, and a wheel prefers them."""
-    found = packages_of(facts.framework(CUDNN), packages)
-    wheels = [] if all(build.source == "conda" for build in builds) else [p for p in found if p.manager == "pip"]
-    if wheels or all(_brings_cudnn(build, facts) for build in builds):
-        yield from wheels  # none, for a wheel that has its cuDNN inside
-    else:
-        yield from (package for package in found if package.manager == "conda")
+        return _conda_build(package, same_release, beside)
+    return _wheel_build(package, same_release, version.local)
 
 
 def library_paths(library: Framework, name: str, version: str | None, platform: str) -> set[str]:
-    """The files that releases of a wheel have been seen to install: those of the same major as `version`, or all."""
-    line = version and version.partition(".")[0]
-    kin = (b for b in library.builds if (b.package, b.platform) == (canonicalize_name(name), platform))
-    return {path for build in kin if line in (None, build.version.partition(".")[0]) for path in build.owns}
-
-
-def _judge_libraries(lock: Lock, host: Host, facts: Facts) -> Iterator[Finding]:
-    """The wheels of NVIDIA's libraries: one of each, with code for the GPUs. The stack's own rules judge cuDNN's."""
-    for library in (found for found in map(facts.framework, facts.names) if found.library):
-        wheels = packages_of(library, lock.of("pip"))
-        for first, second in combinations(wheels, 2):
-            if set.intersection(*(library_paths(library, p.name, p.version, lock.platform) for p in (first, second))):
-                message = f"{first.name} and {second.name} would overwrite each other's libraries."
-                yield Finding("package-conflict", "error", message)
-        for wheel in wheels if library.name != CUDNN else ():
-            yield from judge_library_wheel(library, wheel.name, wheel.version, lock.platform, host, facts)
+    """Return the files that a wheel has been seen to install, in releases of the major of `version`, or in any."""
+    paths: set[str] = set()
+    for build in library.builds:
+        if build.package != canonicalize_name(name) or build.platform != platform:
+            continue
+        if version is None or build.version.partition(".")[0] == version.partition(".")[0]:
+            paths.update(build.owns)
+    return paths
 
 
 def conda_libraries(
     builds: Sequence[Build], packages: Sequence[Package], facts: Facts
 ) -> Iterator[tuple[Framework, Package, Build]]:
-    """conda's packages of NVIDIA's libraries other than cuDNN, each with a build that loads it."""
-    user = next((build for build in builds if build.source == "conda" and build.cuda), None)
-    for library in map(facts.framework, facts.names if user else ()):
-        if user and library.library and library.name != CUDNN:
-            yield from ((library, found, user) for found in packages_of(library, packages) if found.manager == "conda")
+    """Yield conda's packages of NVIDIA's libraries other than cuDNN, each with its library and a build that uses it."""
+    user = next((build for build in builds if build.source == "conda" and not build.is_cpu), None)
+    if user is None:
+        return
+    for library in _libraries(facts):
+        for package in packages_of(library, packages):
+            if package.manager == "conda" and library.name != CUDNN:
+                yield library, package, user
 
 
-def _glibc_floor(package: Package) -> str | None:
-    if package.manager == "conda":
-        found = re.match(r">=(\d+\.\d+)", dict(package.dependencies).get("__glibc", ""))
-        return found[1] if found else None
-    tags = re.findall(r"manylinux(?:_2_(\d+)|(?:1|2010|2014))_", file_name(package.url))
-    return f"2.{min(int(minor or 0) for minor in tags)}" if tags else None
+def _libraries(facts: Facts) -> list[Framework]:
+    """Return NVIDIA's libraries among the database's frameworks."""
+    return [framework for framework in map(facts.framework, facts.names) if framework.library]
 
 
-def _judge_closure(lock: Lock, builds: Sequence[Build], host: Host) -> Iterator[Finding]:
+def _locked_build(framework: Framework, lock: Lock) -> tuple[Build | None, list[Finding]]:
+    """Return the build of a framework that a lock holds, and findings about packages that clash or are not known."""
+    packages = packages_of(framework, lock.packages)
+    if not packages:
+        return None, []
+    findings = []
+    if len({package.manager for package in packages}) > 1:
+        findings.append(Finding("package-conflict", "error", f"Both conda and pip would install {framework.name}."))
+    identified = [identify(package, framework, lock.platform, beside=lock.packages) for package in packages]
+    builds = [build for build in identified if build]
+    if not builds:
+        label = f"{packages[0].name} {packages[0].version} {packages[0].build or ''}".strip()
+        return None, [*findings, Finding(UNKNOWN, "warning", f"The database does not know {label}.")]
+    cuda_builds = [build for build in builds if not build.is_cpu]
+    names = sorted({build.package for build in cuda_builds})
+    if len(names) > 1:
+        message = f"{' and '.join(names)} would overwrite each other's files."
+        findings.append(Finding("package-conflict", "error", message))
+    return (cuda_builds or builds)[0], findings
+
+
+def _conda_build(package: Package, builds: Sequence[Build], beside: Sequence[Package]) -> Build | None:
+    """Pick a conda package's build by its build string, or where that names no CUDA, by the toolkit beside it."""
+    fitting = [build for build in builds if fnmatchcase(package.build or "", build.variant or "*")]
+    if len(fitting) > 1 and (toolkit := _conda_toolkit(beside)):
+        fitting = [build for build in fitting if build.cuda_major == major(toolkit.version)]
+    is_unambiguous = len({build.cuda_major for build in fitting}) == 1
+    return fitting[0] if is_unambiguous else None
+
+
+def _wheel_build(package: Package, builds: Sequence[Build], local: str | None) -> Build | None:
+    """Pick a wheel's build. PyTorch's index names the variant in the local version, or else only in the folder."""
+    variants = [local] if local else urlsplit(package.url).path.split("/")[-3:-1]
+    for build in builds:
+        if build.source == "pytorch" and build.variant in variants:
+            return build
+    if local:
+        return None
+    return next((build for build in builds if build.source != "pytorch"), None)
+
+
+def _conda_toolkit(packages: Sequence[Package]) -> Package | None:
+    """Return the conda package whose version is that of the environment's CUDA."""
+    for package in packages:
+        if package.manager == "conda" and package.name in (CONDA_CUDA_VERSION, CONDA_TOOLKIT):
+            return package
+    return None
+
+
+def _without_incidental(builds: Sequence[Build], lock: Lock, facts: Facts) -> list[Build]:
+    """Leave out CPU builds that came in as mere dependencies, which load no CUDA to clash with."""
+    if lock.request is None:
+        return list(builds)
+    requested = [spec.framework for spec in lock.request.frameworks]
+    on_gpu = [build.framework for build in builds if not build.is_cpu]
+    return [build for build in builds if not is_incidental(build.framework, facts, requested=requested, on_gpu=on_gpu)]
+
+
+def _locked_cudnn(builds: Sequence[Build], lock: Lock, facts: Facts) -> str | None:
+    """Return the version of the locked cuDNN package that the builds would load."""
+    wheels: dict[str, str] = {canonicalize_name(wheel.name): wheel.version for wheel in lock.of("pip")}
+    from_conda = packages_of(facts.framework(CUDNN), lock.of("conda"))
+    return loaded_cudnn(builds, facts, wheels=wheels, conda=from_conda[0].version if from_conda else None)
+
+
+def _judge_library_wheels(lock: Lock, host: Host, facts: Facts) -> Iterator[Finding]:
+    """Judge the wheels of NVIDIA's libraries: one of each, with code for the GPUs."""
+    for library in _libraries(facts):
+        wheels = packages_of(library, lock.of("pip"))
+        for first, second in combinations(wheels, 2):
+            first_paths = library_paths(library, first.name, first.version, lock.platform)
+            if first_paths & library_paths(library, second.name, second.version, lock.platform):
+                message = f"{first.name} and {second.name} would overwrite each other's libraries."
+                yield Finding("package-conflict", "error", message)
+        if library.name != CUDNN:  # its code is judged with the stack
+            for wheel in wheels:
+                yield from judge_library_wheel(library, wheel.name, wheel.version, lock.platform, host, facts)
+
+
+def _judge_whole_lock(lock: Lock, builds: Sequence[Build], host: Host) -> Iterator[Finding]:
+    """Judge a lock's platform, the glibc that its packages need, and its toolkit against its conda builds."""
     if lock.platform != host.platform:
         message = f"The lock is for {lock.platform}, and this host is {host.platform}."
         yield Finding("platform-unsupported", "error", message, "Lock the same request for this host.")
         return
     floors = [(floor, package.name) for package in lock.packages if (floor := _glibc_floor(package))]
-    floor, name = max(floors, key=lambda item: parse_version(item[0]), default=("0", ""))
-    if host.glibc and parse_version(host.glibc) < parse_version(floor):
-        message = f"The locked {name} needs glibc {floor}; the host has {host.glibc}."
-        yield Finding("glibc-too-old", "error", message, f"Lock again with --glibc {host.glibc}.")
-    toolkit = _toolkit(lock.packages)
-    for build in builds:
-        if toolkit and build.source == "conda" and build.cuda and major(build.cuda) != major(toolkit.version):
-            yield Finding("cuda-mismatch", "error", f"{build} is locked with CUDA {toolkit.version}.")
+    if floors:
+        floor, name = max(floors, key=lambda item: parse_version(item[0]))
+        if is_older(host.glibc, floor):
+            message = f"The locked {name} needs glibc {floor}; the host has {host.glibc}."
+            yield Finding("glibc-too-old", "error", message, f"Lock again with --glibc {host.glibc}.")
+    if toolkit := _conda_toolkit(lock.packages):
+        for build in builds:
+            if build.source == "conda" and not build.is_cpu and build.cuda_major != major(toolkit.version):
+                yield Finding("cuda-mismatch", "error", f"{build} is locked with CUDA {toolkit.version}.")
 
 
-def _without_bystanders(builds: Sequence[Build], lock: Lock, facts: Facts) -> list[Build]:
-    """A CPU build that came in as a mere dependency, as JAX does with TensorFlow 2.12, loads no CUDA to clash with."""
-    if not lock.request or not any(build.cuda for build in builds):
-        return list(builds)
-    wanted = {wish.framework for wish in lock.request.frameworks} | {build.framework for build in builds if build.cuda}
-    return [build for build in builds if wanted & {build.framework, facts.framework(build.framework).base}]
-
-
-def audit(lock: Lock, frameworks: Sequence[str], host: Host, facts: Facts) -> tuple[Stack, list[Finding]]:
-    """Judge each of `frameworks` that the lock holds, and the closure around them."""
-    builds, findings = [], []
-    for framework in map(facts.framework, frameworks):
-        found = packages_of(framework, lock.packages)
-        if len({package.manager for package in found}) > 1:
-            findings.append(Finding("package-conflict", "error", f"Both conda and pip would install {framework.name}."))
-        known = [build for package in found if (build := identify(package, framework, lock.platform, lock.packages))]
-        if len(lines := {build.package for build in known if build.cuda}) > 1:
-            message = f"{' and '.join(sorted(lines))} would overwrite each other's files."
-            findings.append(Finding("package-conflict", "error", message))
-        if known:
-            builds.append(max(known, key=lambda build: build.cuda is not None))
-        elif found:
-            label = f"{found[0].name} {found[0].version} {found[0].build or ''}".strip()
-            findings.append(Finding(UNKNOWN, "warning", f"The database does not know {label}."))
-    builds = _without_bystanders(builds, lock, facts)
-    cudnn = list(_cudnn(lock.packages, [build for build in builds if build.cudnn], facts))
-    findings += _judge_libraries(lock, host, facts)
-    findings += judge_second_copy(builds, (canonicalize_name(wheel.name) for wheel in lock.of("pip")), facts)
-    for library, package, user in conda_libraries(builds, lock.packages, facts):
-        measured = library_build(library, package.version, user)
-        findings += judge_library(measured, host, facts) if measured else ()
-    stack = Stack(tuple(builds), lock.python, cudnn[0].version if cudnn else None)
-    stack, judged = judge(stack, replace(host, platform=lock.platform), facts)
-    return stack, [*_judge_closure(lock, builds, host), *findings, *judged]
+def _glibc_floor(package: Package) -> str | None:
+    """Return the oldest glibc that a package runs on, by its `__glibc` dependency or its manylinux tags."""
+    if package.manager == "conda":
+        found = re.match(r">=(\d+\.\d+)", dict(package.dependencies).get("__glibc", ""))
+        return found[1] if found else None
+    # The tags from before manylinux_2_N are older than any host, and count as 2.0.
+    minors = re.findall(r"manylinux(?:_2_(\d+)|(?:1|2010|2014))_", file_name(package.url))
+    if not minors:
+        return None
+    return f"2.{min(int(minor or 0) for minor in minors)}"

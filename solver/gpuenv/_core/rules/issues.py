@@ -1,4 +1,4 @@
-"""Curated cases where the binary looks fine and the program fails."""
+"""Applying the curated known issues: cases where the binary looks fine and the program fails."""
 
 from __future__ import annotations
 
@@ -7,23 +7,6 @@ from collections.abc import Iterator, Sequence
 from gpuenv._core.facts import Facts, KnownIssue
 from gpuenv._core.model import Build, Finding, Host, matches
 from gpuenv._core.runtime_requirements import split_requirement
-
-
-def _holds(value: object, specifier: str) -> bool:
-    return not specifier or (value is not None and matches(str(value), specifier))
-
-
-def _applies(issue: KnownIssue, host: Host, python: str | None, others: Sequence[Build]) -> bool:
-    name, versions = split_requirement(issue.beside) if issue.beside else ("", "")
-    # A bare branch stands for its latest release, as it does in `driver_reaches`.
-    driver = f"{host.driver}.999" if host.driver and "." not in host.driver else host.driver
-    return (
-        (not issue.capabilities or any(_holds(gpu.capability, issue.capabilities) for gpu in host.gpus))
-        and (not issue.drivers or (bool(host.gpus) and _holds(driver, issue.drivers)))
-        and _holds(host.glibc, issue.glibc)
-        and _holds(python, issue.python)
-        and (not name or any(other.framework == name and matches(other.version, versions) for other in others))
-    )
 
 
 def known_issues(
@@ -36,8 +19,37 @@ def known_issues(
     plain_install: bool = False,
     runtime: str | None = None,
 ) -> Iterator[Finding]:
-    """Those that hold anywhere, or with `plain_install` those that hold only outside gpuenv's environments."""
+    """Report a build's issues that hold anywhere, or with `plain_install` those that gpuenv's environments avoid.
+
+    `others` are the builds beside it, and `runtime` is the version of the CUDA that it loads from the system.
+    """
     for issue in facts.framework(build.framework).issues:
-        in_scope = issue.plain_install == plain_install and issue.scope.covers(build) and _holds(runtime, issue.runtime)
-        if in_scope and any(_applies(issue, kind, python, others) for kind in host.kinds):
+        if issue.plain_install != plain_install or not issue.scope.covers(build):
+            continue
+        if not (_meets(runtime, issue.runtime) and _meets(python, issue.python) and _has_neighbour(issue, others)):
+            continue
+        if any(_affects(issue, machine) for machine in host.kinds):
             yield Finding("known-issue", issue.severity, issue.message, issue.fix)
+
+
+def _meets(value: object, condition: str) -> bool:
+    """Tell whether a version meets a condition. An empty condition always holds, and no other holds for None."""
+    return not condition or (value is not None and matches(str(value), condition))
+
+
+def _has_neighbour(issue: KnownIssue, others: Sequence[Build]) -> bool:
+    """Tell whether the other framework that an issue takes, if it takes one, is among some builds."""
+    if not issue.beside:
+        return True
+    name, specifier = split_requirement(issue.beside)
+    return any(other.framework == name and matches(other.version, specifier) for other in others)
+
+
+def _affects(issue: KnownIssue, machine: Host) -> bool:
+    """Tell whether an issue's conditions on the GPUs, the driver and glibc hold for one machine."""
+    if issue.capabilities and not any(_meets(gpu.capability, issue.capabilities) for gpu in machine.gpus):
+        return False
+    driver = machine.driver if machine.gpus else None
+    if driver and "." not in driver:  # a bare branch stands for its latest release, as in `driver_reaches`
+        driver += ".999"
+    return _meets(driver, issue.drivers) and _meets(machine.glibc, issue.glibc)

@@ -12,23 +12,26 @@ from gpuenv._core.request import Request, parse_request
 from gpuenv._formats.readers import Document, Entry, Manifest
 from gpuenv._formats.readers.requested import judged_names
 from gpuenv._formats.readers.specs import conda_entry, pip_entry
-from gpuenv._operations.check.candidates import CHANNEL
+from gpuenv._operations.check.from_conda import CHANNEL
 
 
 @dataclass(frozen=True)
 class Question:
-    request: Request  # its wishes are the frameworks named on the command line, so there may be none
+    """What `check` is to judge."""
+
+    request: Request  # its frameworks are those named on the command line, so there may be none
     document: Document | None = None
     added: tuple[Entry, ...] = ()  # by --with and --pip
     is_plain: bool = True  # about what an installer would do, and not about named builds alone
 
     def manifest(self, platform: str, python: str) -> Manifest:
+        """Return the packages of the file and the flags, for one platform and Python."""
         manifest = self.document.manifest(platform, python) if self.document else Manifest(channels=(CHANNEL,))
         return replace(manifest, entries=(*manifest.entries, *self.added))
 
 
 def flags_only(facts: Facts, among: Sequence[str], frameworks: Sequence[str] = (), **options: Any) -> Request:
-    """As `parse_request`, for flags that go with a file and so need not name a framework."""
+    """Read a request as `parse_request` does, from flags that go with a file and so need not name a framework."""
     return parse_request(facts, among, frameworks, may_be_empty=True, **options)
 
 
@@ -44,11 +47,13 @@ def ask(
     pip: Sequence[str] = (),
     sources: Sequence[str] = (),
 ) -> Question:
+    """Return the question that some flags and a file ask, or raise `InputError`."""
     if not (frameworks or document or conda or pip):
         raise InputError(
             "Name a framework or a file.", "For example: --framework torch==2.7.1, --file requirements.txt"
         )
     request = flags_only(facts, judged_names(facts), frameworks, python=python, cuda=cuda, cpu=cpu, sources=sources)
-    added = [conda_entry(spec, "--with") for spec in conda] + [pip_entry(spec, "--pip") for spec in pip]
-    is_plain = bool(document or added) or any("[" in text for text in frameworks)
-    return Question(request, document, tuple(filter(None, added)), is_plain)
+    added = [conda_entry(spec, "--with") for spec in conda]
+    added += [entry for spec in pip if (entry := pip_entry(spec, "--pip"))]
+    names_extras = any("[" in text for text in frameworks)
+    return Question(request, document, tuple(added), is_plain=bool(document or added) or names_extras)

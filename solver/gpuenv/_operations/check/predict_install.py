@@ -1,199 +1,130 @@
-"""What pip or conda would install, left to itself: the newest releases whose declared requirements agree."""
+"""Predicting what pip or conda would install by itself: the newest releases whose declared requirements agree."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations, product
 
-from packaging.utils import canonicalize_name
-
 from gpuenv._catalog.database import Database
-from gpuenv._core.model import Build, Finding, Host, major, matches, parse_version
-from gpuenv._core.nvidia.cudnn import CUDNN
-from gpuenv._core.rules import judge_pair
-from gpuenv._core.runtime_requirements import loadable_cudnn, runtime_requirements, split_requirement
-from gpuenv._formats.readers import Entry
-from gpuenv._formats.readers.requested import RequestedFramework
-from gpuenv._operations.check.candidates import Candidate
+from gpuenv._core.model import Finding, Host, parse_version
+from gpuenv._core.plan import PlanProblem
+from gpuenv._core.request import Request
+from gpuenv._formats.readers import Manifest
+from gpuenv._formats.readers.requested import wanted_from
+from gpuenv._operations.check.candidates import offers_for
+from gpuenv._operations.check.input import Question
+from gpuenv._operations.check.offer import Offer
+from gpuenv._operations.check.picks import Pick, go_together, installable, judge_pins, picks_of
 
-_FRONT_EXTRA = re.compile(r"cuda\d*(-pip)?")  # jax[cuda12] asks for its plugin's extra; jax[cuda12-local] does not
+# For each framework that has builds, the picks that an installer may choose from, best first.
+_Domains = Sequence[Sequence[Pick]]
 
 
 @dataclass(frozen=True)
-class Pick:
-    """A build as it is installed: it requires only what the extras that were asked for add."""
+class Prediction:
+    """What an installer would make of a question."""
 
-    offer: Candidate
-    build: Build
-    has_extra: bool  # it comes with all of its CUDA extras
+    manifest: Manifest
+    offers: list[Offer]  # one for each framework
+    # The combinations of builds that the question can mean; several where it does not say which build of a release.
+    readings: list[tuple[Pick, ...]]
+    python: str | None  # None if no Python suits all of the builds
 
     @property
-    def requirements(self) -> list[tuple[str, str]]:
-        return list(map(split_requirement, self.build.requires))
+    def findings(self) -> list[Finding]:
+        """Return the findings of all offers."""
+        return [finding for offer in self.offers for finding in offer.findings]
 
 
-def _asked_extras(wanted: RequestedFramework, build: Build, cuda_extra: str) -> set[str]:
-    own = {e for entry in wanted.entries if entry.name == canonicalize_name(build.package) for e in entry.extras}
-    fronts = (e for entry in wanted.entries if entry.name != canonicalize_name(build.package) for e in entry.extras)
-    return own | (
-        {cuda_extra} if cuda_extra in (asked := list(fronts)) or any(map(_FRONT_EXTRA.fullmatch, asked)) else set()
-    )
+def predict(question: Question, request: Request, host: Host, database: Database) -> Prediction:
+    """Predict the install with the first Python for which one succeeds. If none does, return what comes closest."""
+    pythons = pythons_to_try(request, host, database)
+    closest = _Installer(question, host, pythons[0], database).closest_install()
+    for python in pythons:
+        found = _Installer(question, host, python, database).successful_install()
+        # Another Python may resolve only because its markers leave the frameworks out.
+        if found and len(found.readings[0]) >= len(closest.readings[0]):
+            return found
+    builds = [pick.build for pick in closest.readings[0]]
+    if suitable := PlanProblem(request, host, database).pythons_for(builds):
+        return replace(closest, python=suitable[0])
+    return replace(closest, python=pythons[0] if request.python else None)
 
 
-def picks_of(offer: Candidate, database: Database) -> list[Pick]:
-    records = {record.key: record for record in database.records(offer.wanted.framework.name)}
-    picks = []
-    for build in offer.builds:
-        needs = runtime_requirements(build, database)
-        extra = needs.extra
-        if extra is None or (not offer.wanted.entries and needs.extra_is_usual):
-            picks.append(Pick(offer, build, extra is not None))
-            continue
-        asked = _asked_extras(offer.wanted, build, extra)
-        record = records.get((build.source, build.package, build.version, build.variant, build.platform))
-        offered = dict(record.extras) if record else {extra: build.requires}
-        requires = sum((offered[name] for name in offered if name in asked), record.requires if record else ())
-        whole = extra in asked and asked >= set(offered)
-        cudnn = build.cudnn if whole or not build.cudnn else loadable_cudnn(build.cudnn)
-        picks.append(Pick(offer, replace(build, requires=requires, cudnn=cudnn), whole))
-    return picks
+def pythons_to_try(request: Request, host: Host, database: Database) -> list[str]:
+    """Return the Pythons that a request allows, nearest to the default first. There is always at least one."""
+    pythons = PlanProblem(request, host, database).pythons_for(())
+    if not request.python:
+        return [python for python in pythons if parse_version(python).release >= (3, 5)]
+    if pythons:
+        return pythons
+    stated = re.search(r"\d\.\d+", request.python)  # such as 2.7, or one later than the database knows
+    return [stated[0] if stated else database.defaults.python]
 
 
-def _clash(first: Iterable[tuple[str, str]], second: Iterable[tuple[str, str]]) -> tuple[str, str] | None:
-    """The first requirement that an exact pin on the other side, or of its own, rules out."""
-    others = dict(second)
-    for name, versions in first:
-        for pin, bounds in ((versions, others[name]), (others[name], versions)) if name in others else ():
-            exact = re.fullmatch(r"==([\d.]+(?:\.post\d+)?)", pin)
-            if exact and not matches(exact[1], bounds):
-                return name, versions
+class _Installer:
+    """A model of the installer at work on one question, with one Python."""
+
+    def __init__(self, question: Question, host: Host, python: str, database: Database) -> None:
+        self._python = python
+        self._database = database
+        self._manifest = question.manifest(host.platform, python)
+        frameworks = wanted_from(self._manifest.entries, question.request.frameworks, database)
+        self._offers = offers_for(frameworks, self._manifest, question.request, host)
+        self._offered = [picks_of(offer, database) for offer in self._offers if offer.builds]
+        self._installable = [[pick for pick in picks if installable(pick, host, python)] for picks in self._offered]
+
+    def successful_install(self) -> Prediction | None:
+        """Return what the installer takes, or None if it would refuse. It prefers what suits the file's other pins."""
+        agreeing = [[pick for pick in picks if self._suits_other_pins(pick)] for picks in self._installable]
+        return self._install_from(agreeing) or self._install_from(self._installable)
+
+    def closest_install(self) -> Prediction:
+        """Return builds to judge even if the installer would refuse them, so that the rules can say why."""
+        preferred = [usable or picks for usable, picks in zip(self._installable, self._offered, strict=True)]
+        if prediction := self._install_from(preferred) or self._install_from(self._offered):
+            return prediction
+        return Prediction(self._manifest, self._offers, [tuple(picks[0] for picks in preferred)], self._python)
+
+    def _suits_other_pins(self, pick: Pick) -> bool:
+        return not any(judge_pins(pick, self._manifest.entries, self._database.names))
+
+    def _install_from(self, domains: _Domains) -> Prediction | None:
+        picks = _first_combination(domains, self._database)
+        if picks is None:
+            return None
+        return Prediction(self._manifest, self._offers, _readings(picks, domains, self._database), self._python)
+
+
+def _first_combination(domains: _Domains, database: Database) -> tuple[Pick, ...] | None:
+    """Return the first combination of one pick from each domain that go together. Earlier domains have priority."""
+    if not domains:
+        return ()
+    if not all(domains):
+        return None
+    for pick in domains[0]:
+        remaining = [[other for other in domain if go_together(pick, other, database)] for domain in domains[1:]]
+        rest = _first_combination(remaining, database)
+        if rest is not None:
+            return pick, *rest
     return None
 
 
-def _listed(entries: Sequence[Entry]) -> list[tuple[str, str]]:
-    return [(e.name, e.versions[0]) for e in entries if e.manager == "pip" and len(e.versions) == 1]
+def _readings(picks: tuple[Pick, ...], domains: _Domains, database: Database) -> list[tuple[Pick, ...]]:
+    """Return every combination that a question can mean, where it leaves open which build of a release it is about."""
+    meanings = [_same_release(pick, domain) for pick, domain in zip(picks, domains, strict=True)]
+    readings = []
+    for combination in product(*meanings):
+        if all(go_together(first, second, database) for first, second in combinations(combination, 2)):
+            readings.append(combination)
+    return readings or [picks]
 
 
-def judge_pins(pick: Pick, entries: Sequence[Entry], frameworks: Sequence[str]) -> Iterator[Finding]:
-    """The file's own pins on NVIDIA's wheels, against those of a build."""
-    libraries = [entry for entry in entries if entry.name not in frameworks]
-    if pick.build.source != "conda" and (clash := _clash(pick.requirements, _listed(libraries))):
-        entry = next(entry for entry in libraries if entry.name == clash[0])
-        subject = f"{pick.build.framework} {pick.build.version}"
-        message = f"{subject} needs {''.join(clash)}, not {entry.name}{entry.versions[0]} ({entry.where})."
-        yield Finding("package-conflict", "error", message)
-
-
-def judge_requirements(picks: Sequence[Pick]) -> Iterator[Finding]:
-    """Pins on which an installer would stop, though gpuenv's own environments can share the libraries."""
-    for first, second in combinations((pick for pick in picks if pick.offer.wanted.manager == "pip"), 2):
-        if clash := _clash(first.requirements, second.requirements):
-            one, other = (f"{pick.build.framework} {pick.build.version}" for pick in (first, second))
-            message = f"{one} needs {''.join(clash)}, and {other} needs {dict(second.requirements)[clash[0]]}."
-            yield Finding("package-conflict", "error", message)
-
-
-def _together(first: Pick, second: Pick, database: Database) -> bool:
-    """Whether the installer sees no conflict. conda's metadata, unlike a wheel's, ties a build to its CUDA."""
-    one, other = first.build, second.build
-    named = second.offer.wanted.framework.base == one.framework and second.offer.wanted.manager is None
-    if named or one.source == other.source == "conda":
-        return not judge_pair(one, other, database)
-    sides = [[(pick.build.framework, f"=={pick.build.version}"), *pick.requirements] for pick in (first, second)]
-    return not _clash(*sides)
-
-
-def installable(pick: Pick, host: Host, python: str) -> bool:
-    build, wanted = pick.build, pick.offer.wanted
-    is_pinned = any(entry.pin for entry in wanted.entries) or re.fullmatch(r"==[^*,]+", wanted.wish.specifier)
-    floors = ((build.glibc, host.glibc), (build.macos, host.macos))
-    # conda leaves out builds whose CUDA major is beyond the driver's, and then takes a CPU build in silence.
-    solved = wanted.manager == "conda" and not any(entry.build for entry in wanted.entries)
-    beyond = solved and build.cuda and host.cuda and major(build.cuda) > major(host.cuda)
-    return (
-        (not build.pythons or python in build.pythons)
-        and (bool(is_pinned) or not build.yanked)
-        and not any(need and have and parse_version(have) < parse_version(need) for need, have in floors)
-        and not beyond
-    )
-
-
-def resolve(domains: Sequence[Sequence[Pick]], database: Database) -> tuple[Pick, ...] | None:
-    """The first combination whose members go together. Earlier domains have priority."""
-    if not all(domains):
-        return None
-    for pick in domains[0] if domains else ():
-        rest = [[other for other in domain if _together(pick, other, database)] for domain in domains[1:]]
-        if (found := resolve(rest, database)) is not None:
-            return pick, *found
-    return None if domains else ()
-
-
-def readings(picks: Sequence[Pick], domains: Sequence[Sequence[Pick]], database: Database) -> list[tuple[Pick, ...]]:
-    """Every combination that the request can mean, where it leaves open which of a release's builds it is about."""
-
-    def rivals(pick: Pick, domain: Sequence[Pick]) -> list[Pick]:
-        same = (parse_version(pick.build.version), bool(pick.build.cuda))
-        found = [p for p in domain if (parse_version(p.build.version), bool(p.build.cuda)) == same]
-        return found if pick.offer.is_open else [pick]
-
-    combined = product(*(rivals(pick, domain) for pick, domain in zip(picks, domains, strict=True)))
-    return [one for one in combined if all(_together(a, b, database) for a, b in combinations(one, 2))] or [
-        tuple(picks)
-    ]
-
-
-def library_wheels(picks: Sequence[Pick], entries: Sequence[Entry], database: Database) -> dict[str, Build]:
-    """The wheels of NVIDIA's libraries that come with the builds or are listed, each at the newest release allowed."""
-    required = [pair for pick in picks if pick.build.source != "conda" for pair in pick.requirements]
-    # A curated build states its cuDNN and not the requirement that brings it.
-    exact = [p.build for p in picks if (p.build.cudnn or "").startswith("==") and p.build.source != "conda"]
-    listed = [entry for entry in entries if entry.manager == "pip"]
-    asked = {name for name, _ in required} | {entry.name for entry in listed if not entry.is_constraint}
-    wheels = {}
-    for library in (found for found in map(database.framework, database.names if asked else ()) if found.library):
-        for name in sorted(asked & set(library.names("pypi"))):
-            known = [b for b in library.builds if (b.package, b.platform) == (name, picks[0].build.platform)]
-            own = [entry for entry in listed if entry.name == name]
-            bounds = ",".join(versions for other, versions in required if other == name)
-            pins = [
-                b.cudnn or "" for b in exact if library.name == CUDNN and name.endswith(f"cu{major(b.cuda or '0')}")
-            ]
-            allowed = [b.version for b in known if not b.yanked and all(entry.accepts(b.version) for entry in own)]
-            fitting = [version for version in allowed if matches(version, bounds)]
-            stated = [entry.pin for entry in own if entry.pin] + re.findall(r"(?:^|,)==([\d.]*\d)(?=,|$)", bounds)
-            versions = stated[:1] or [v for v in fitting if matches(v, ",".join(pins))] or fitting or allowed
-            if versions and known:
-                version = max(versions, key=parse_version)
-                wheels[name] = replace(known[-1], version=version)
-    return wheels
-
-
-def plain_cudnn(
-    picks: Sequence[Pick], wheels: Iterable[Build], entries: Sequence[Entry], database: Database
-) -> str | None:
-    """The cuDNN that the builds would load. None if it is inside a wheel, or left to the system."""
-    users = [pick.build for pick in picks if pick.build.cudnn and pick.build.cuda]
-    if not users:
-        return None
-    cudnn, line = database.framework(CUDNN), major(users[0].cuda or "0")
-    from_conda = any(user.source == "conda" for user in users)
-    wheel = next((w for w in wheels if w.framework == CUDNN and major(w.cuda or "0") == line), None)
-    # A wheel that neither requires cuDNN nor takes CUDA from elsewhere has its own inside.
-    inside = all(
-        runtime_requirements(user, database).toolkit is None
-        and not any(split_requirement(r)[0] in cudnn.names("pypi") for r in user.requires)
-        for user in users
-    )
-    if not from_conda and (wheel or inside):
-        return wheel.version if wheel and not inside else None
-    listed = [entry for entry in entries if entry.manager == "conda" and entry.name in cudnn.names("conda")]
-    if not listed and not from_conda:
-        return None
-    known = {b.version for b in cudnn.builds if b.platform == users[0].platform and major(b.cuda or "0") == line}
-    allowed = [version for version in known if all(entry.accepts(version) for entry in listed)]
-    fitting = [v for v in allowed if all(matches(v, user.cudnn or "") for user in users if user.source == "conda")]
-    stated = next((entry.series for entry in listed if entry.series), None)
-    return max(fitting or (allowed if listed else ()), key=parse_version, default=stated)
+def _same_release(pick: Pick, domain: Sequence[Pick]) -> list[Pick]:
+    """Return the picks that the question may equally mean: those of the same release, for the same device."""
+    if not pick.offer.is_ambiguous:
+        return [pick]
+    version = parse_version(pick.build.version)
+    return [p for p in domain if parse_version(p.build.version) == version and p.build.is_cpu == pick.build.is_cpu]

@@ -1,131 +1,161 @@
-"""Handing one plain install to the shared rules."""
+"""Judging one predicted install with the shared rules: its builds, their libraries and what they leave to the host."""
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from gpuenv._catalog.database import Database
-from gpuenv._core.fleet import change_each
 from gpuenv._core.lock import Lock, Package
-from gpuenv._core.model import UNKNOWN, Build, Finding, Host, major, matches, parse_version, verdict_of
+from gpuenv._core.model import UNKNOWN, Build, Finding, Host, first_error, matches, parse_version, verdict_of
 from gpuenv._core.nvidia.cudnn import CUDNN
-from gpuenv._core.nvidia.libraries import judge_runtime
+from gpuenv._core.nvidia.libraries import FoundToolkit, judge_runtime
 from gpuenv._core.nvidia.mixed_sources import judge_second_copy
+from gpuenv._core.nvidia.package_names import CUDA_VERSION_PACKAGES, is_wheel_of, wheel_cuda_major
 from gpuenv._core.rules import Stack, judge
 from gpuenv._core.rules.audit import audit
 from gpuenv._core.runtime_requirements import runtime_requirements
 from gpuenv._formats.readers import Entry, Manifest
-from gpuenv._operations.check.candidates import TOOLKITS, toolkit_pin
-from gpuenv._operations.check.predict_install import Pick, judge_pins, judge_requirements, library_wheels, plain_cudnn
-
-
-def _serves(name: str, version: str | None, build: Build) -> bool:
-    """Whether a package of NVIDIA's is of a build's CUDA major. Those of CUDA 13 on have no suffix."""
-    line = major(build.cuda or "0")
-    if suffix := re.search(r"-cu(\d+)$", name):
-        return int(suffix[1]) == line
-    is_toolkit = name in TOOLKITS or name == "nvidia-cuda-runtime"
-    return not is_toolkit or (version is not None and version.partition(".")[0] == str(line))
-
-
-def _extra_assumed(pick: Pick, host: Host, database: Database) -> Iterator[Finding]:
-    """A named build is judged with its CUDA extra. That matters if the system's own libraries would not do."""
-    build, extra = pick.build, runtime_requirements(pick.build, database).extra
-    for finding in () if pick.offer.wanted.entries else judge_runtime(build, host, database, installed=()):
-        if finding.severity == "error":
-            fix = f"Install it with its CUDA libraries, as in {build.package}[{extra}], or use gpuenv create."
-            yield Finding(finding.code, "warning", f"Without its CUDA extra it would fail: {finding.message}", fix)
-
-
-def _runtime(
-    pick: Pick, picks: Sequence[Pick], entries: Sequence[Entry], host: Host, python: str | None, database: Database
-) -> list[Finding]:
-    build = pick.build
-    if pick.has_extra:
-        return [*judge_runtime(build, host, database, python=python), *_extra_assumed(pick, host, database)]
-    beside = {entry.name: entry.series for entry in entries if not entry.is_constraint}
-    beside |= {name: other.build.cuda for other in picks for name, _ in other.requirements}
-    installed = {name for name, version in beside.items() if _serves(name, version, build)}
-    pin, toolkit = toolkit_pin(entries), runtime_requirements(build, database).toolkit
-    if not (pin and pin.series and "." in pin.series and toolkit) or matches(pin.series, toolkit):
-        return judge_runtime(build, host, database, installed=installed, python=python)
-    # The wrong toolkit is in the environment. It is judged as the system's would be, unless the system has one.
-    installed -= {entry.name for entry in entries if entry.manager == "conda" and "cudnn" not in entry.name}
-    standing_in = change_each(host, lambda kind: replace(kind, system_cuda=kind.system_cuda or pin.series))
-    findings = judge_runtime(build, standing_in, database, installed=installed, python=python)
-    if any(kind.system_cuda for kind in host.kinds):
-        return findings
-    return [replace(found, message=found.message.replace("the system has", f"{pin.where} has")) for found in findings]
-
-
-def _closure(wheels: Sequence[Build], entries: Sequence[Entry], host: Host, database: Database) -> list[Finding]:
-    """What the audit of a lock says of NVIDIA's wheels, and of the files that the entries name."""
-    packages = [Package(wheel.package, wheel.version, "pip", "", None) for wheel in wheels]
-    for entry in entries:
-        if entry.url and entry.pin:
-            needs = (("__glibc", entry.glibc),) if entry.glibc else ()
-            packages = [
-                package for package in packages if (package.manager, package.name) != (entry.manager, entry.name)
-            ]
-            packages.append(Package(entry.name, entry.pin, entry.manager, entry.url, None, dependencies=needs))
-    return audit(Lock(host.platform, "", tuple(packages)), (), host, database)[1] if packages else []
-
-
-def _missing(pick: Pick, manifest: Manifest, database: Database) -> Iterator[Finding]:
-    """A full listing shows the version of a build, not where it came from. Its dependencies do."""
-    listed = {entry.name for entry in manifest.entries}
-    needed = [name for name, _ in pick.requirements if name not in database.names]
-    if manifest.complete and pick.offer.wanted.manager == "pip" and needed and not listed & set(needed):
-        message = f"{pick.build} needs {needed[0]}, which is not listed: this is another build, or a broken install."
-        yield Finding(UNKNOWN, "warning", message)
-
-
-def _with_cudnn(stack: Stack, cudnn: str | None, host: Host, database: Database) -> tuple[Stack, list[Finding], str]:
-    """Judge with the installer's cuDNN. The last value is a release that would do better, if there is one."""
-    judged, findings = judge(replace(stack, cudnn=cudnn), host, database)
-    if cudnn and verdict_of(findings) == "fails":
-        best, left = judge(stack, host, database)
-        if verdict_of(left) != "fails":
-            return judged, findings, best.cudnn or ""
-    return judged, findings, ""
-
-
-def _borrows(pick: Pick, database: Database) -> bool:
-    return not pick.has_extra and runtime_requirements(pick.build, database).toolkit is not None
+from gpuenv._operations.check.from_conda import toolkit_pin
+from gpuenv._operations.check.picks import Pick, judge_pins, judge_requirements
+from gpuenv._operations.check.predict_libraries import library_wheels, plain_cudnn
 
 
 def judge_install(
     picks: Sequence[Pick], manifest: Manifest, host: Host, python: str | None, database: Database, *, plain: bool
 ) -> tuple[Stack, list[Finding]]:
-    """With `plain` false the question is about the builds themselves, so they get the cuDNN that suits them best."""
+    """Judge some picks as one environment, and return their stack too.
+
+    With `plain` false the question is about the builds themselves, so they get the cuDNN that suits them best.
+    """
     if not picks:
         return Stack((), python), []
     entries = manifest.entries
-    wheels = list(library_wheels(picks, entries, database).values())
+    wheels = library_wheels(picks, entries, database)
     cudnn = plain_cudnn(picks, wheels, entries, database)
-    unpinned = Stack(tuple(pick.build for pick in picks), python)
-    stack, findings, better = _with_cudnn(unpinned, cudnn, host, database)
-    closure = _closure(wheels, entries, host, database)
-    if better:
-        is_lower = parse_version(better) < parse_version(cudnn or better)
-        bound = f"<={better}" if is_lower else f"={'.'.join(better.split('.')[:2])}"
-        packages = (wheel.package for wheel in wheels if wheel.framework == CUDNN and wheel.version == cudnn)
-        fix = f"Pin {package}=={better}." if (package := next(packages, None)) else f"Pin cudnn{bound}."
-        if plain:
-            findings = [replace(f, fix=f.fix or fix) if f.severity == "error" else f for f in findings]
-        else:
-            cause = next(finding.message for finding in findings if finding.severity == "error")
-            stack, findings = judge(unpinned, host, database)
-            findings.append(Finding("cudnn-mismatch", "warning", f"A plain install takes another cuDNN. {cause}", fix))
-    findings += [*closure, *judge_requirements(picks)]
-    named = [entry.name for entry in entries if entry.manager == "pip" and not entry.is_constraint]
-    findings += judge_second_copy(stack.builds, [*(wheel.package for wheel in wheels), *named], database)
-    if cudnn is None and host.system_cudnn and any(_borrows(pick, database) for pick in picks):
+    predicted = Stack(tuple(pick.build for pick in picks), python, cudnn)
+    stack, findings = _judge_stack(predicted, wheels, host, database, plain=plain)
+    if cudnn is None and host.system_cudnn and any(_borrows_cuda(pick, database) for pick in picks):
         stack = replace(stack, cudnn=host.system_cudnn)
+
+    findings += _audit_files(wheels, entries, host, database)
+    findings += judge_requirements(picks)
+    wheel_names = [wheel.package for wheel in wheels]
+    wheel_names += [entry.name for entry in entries if entry.manager == "pip" and not entry.is_constraint]
+    findings += judge_second_copy(stack.builds, wheel_names, database)
     for pick in picks:
-        findings += _runtime(pick, picks, entries, host, python, database)
+        if pick.has_extra:
+            findings += judge_runtime(pick.build, host, database, python=python)
+            findings += _judge_assumed_extra(pick, host, database)
+        else:
+            findings += _judge_without_extra(pick.build, picks, entries, host, database, python=python)
         findings += judge_pins(pick, entries, database.names)
-        findings += _missing(pick, manifest, database)
+        findings += _judge_missing_dependencies(pick, manifest, database)
     return stack, findings
+
+
+def _judge_stack(
+    predicted: Stack, wheels: Sequence[Build], host: Host, database: Database, *, plain: bool
+) -> tuple[Stack, list[Finding]]:
+    """Judge a stack with the installer's cuDNN. If it fails and would run with another, say which to pin."""
+    stack, findings = judge(predicted, host, database)
+    error = first_error(findings)
+    if error is None or predicted.cudnn is None:
+        return stack, findings
+    best, with_best = judge(replace(predicted, cudnn=None), host, database)
+    if verdict_of(with_best) == "fails" or best.cudnn is None:
+        return stack, findings
+    fix = _cudnn_fix(predicted.cudnn, best.cudnn, wheels)
+    if not plain:
+        caveat = Finding("cudnn-mismatch", "warning", f"A plain install takes another cuDNN. {error.message}", fix)
+        return best, [*with_best, caveat]
+    for index, finding in enumerate(findings):
+        if finding.severity == "error" and not finding.fix:
+            findings[index] = replace(finding, fix=fix)
+    return stack, findings
+
+
+def _cudnn_fix(installed: str, better: str, wheels: Sequence[Build]) -> str:
+    """Return advice to pin a better cuDNN, in the terms of the installer that the other came from."""
+    for wheel in wheels:
+        if wheel.framework == CUDNN and wheel.version == installed:
+            return f"Pin {wheel.package}=={better}."
+    if parse_version(better) < parse_version(installed):
+        return f"Pin cudnn<={better}."
+    minor_release = ".".join(better.split(".")[:2])
+    return f"Pin cudnn={minor_release}."
+
+
+def _borrows_cuda(pick: Pick, database: Database) -> bool:
+    """Tell whether a pick takes CUDA from other packages or from the system."""
+    return not pick.has_extra and runtime_requirements(pick.build, database).toolkit is not None
+
+
+def _audit_files(wheels: Sequence[Build], entries: Sequence[Entry], host: Host, database: Database) -> list[Finding]:
+    """Return what the audit of a lock says of NVIDIA's wheels, and of the files that the entries name."""
+    packages = [Package(wheel.package, wheel.version, "pip", url="", sha256=None) for wheel in wheels]
+    for entry in entries:
+        if entry.url and entry.pin:
+            dependencies = (("__glibc", entry.glibc),) if entry.glibc else ()
+            named = Package(entry.name, entry.pin, entry.manager, entry.url, sha256=None, dependencies=dependencies)
+            packages = [package for package in packages if package.key != named.key]
+            packages.append(named)
+    if not packages:
+        return []
+    _, findings = audit(Lock(host.platform, python="", packages=tuple(packages)), (), host, database)
+    return findings
+
+
+def _judge_assumed_extra(pick: Pick, host: Host, database: Database) -> Iterator[Finding]:
+    """Warn that a named build was judged with its CUDA extra, if the system's own libraries would not do."""
+    if pick.offer.wanted.entries:
+        return
+    build = pick.build
+    extra = runtime_requirements(build, database).extra
+    for finding in judge_runtime(build, host, database, installed=()):
+        if finding.severity == "error":
+            fix = f"Install it with its CUDA libraries, as in {build.package}[{extra}], or use gpuenv create."
+            yield Finding(finding.code, "warning", f"Without its CUDA extra it would fail: {finding.message}", fix)
+
+
+def _judge_without_extra(
+    build: Build, picks: Sequence[Pick], entries: Sequence[Entry], host: Host, database: Database, *, python: str | None
+) -> list[Finding]:
+    """Judge the CUDA and cuDNN that a build gets from the other packages, or else from the system."""
+    versions = {entry.name: entry.series for entry in entries if not entry.is_constraint}
+    for pick in picks:
+        versions.update({name: pick.build.cuda for name, _ in pick.requirements})
+    installed = {name for name, version in versions.items() if _is_for_cuda_of(build, name, version)}
+    # A toolkit in the file that does not suit the build is judged as the system's would be, unless the system has one.
+    unsuitable = _unsuitable_toolkit(build, entries, database)
+    if unsuitable:
+        installed -= {entry.name for entry in entries if entry.manager == "conda" and CUDNN not in entry.name}
+    return judge_runtime(build, host, database, installed=installed, python=python, fallback=unsuitable)
+
+
+def _is_for_cuda_of(build: Build, name: str, version: str | None) -> bool:
+    """Tell whether a package may serve a build's CUDA major, by its name's suffix or, for a toolkit, its version."""
+    if (cuda_major := wheel_cuda_major(name)) is not None:
+        return cuda_major == build.cuda_major
+    if name in CUDA_VERSION_PACKAGES or is_wheel_of(name, "cudart"):
+        return version is not None and version.partition(".")[0] == str(build.cuda_major)
+    return True
+
+
+def _unsuitable_toolkit(build: Build, entries: Sequence[Entry], database: Database) -> FoundToolkit | None:
+    """Return the conda toolkit that the entries pin to a minor version which a build cannot use, or None."""
+    pin = toolkit_pin(entries)
+    accepted = runtime_requirements(build, database).toolkit
+    if pin and pin.series and "." in pin.series and accepted and not matches(pin.series, accepted):
+        return FoundToolkit(pin.series, holder=pin.where)
+    return None
+
+
+def _judge_missing_dependencies(pick: Pick, manifest: Manifest, database: Database) -> Iterator[Finding]:
+    """Report a full listing without a wheel's dependencies. Only those show where a build came from."""
+    if not manifest.complete or pick.offer.wanted.manager != "pip":
+        return
+    needed = [name for name, _ in pick.requirements if name not in database.names]
+    if needed and not any(entry.name in needed for entry in manifest.entries):
+        message = f"{pick.build} needs {needed[0]}, which is not listed: this is another build, or a broken install."
+        yield Finding(UNKNOWN, "warning", message)

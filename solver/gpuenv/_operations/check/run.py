@@ -1,0 +1,208 @@
+"""Answering the question of `check`: would what a file or a request installs run on this host?"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+from gpuenv._base.errors import InputError
+from gpuenv._catalog.database import Database
+from gpuenv._core.incidental import is_incidental
+from gpuenv._core.model import UNKNOWN, Build, Finding, Host, first_error, verdict_of
+from gpuenv._core.plan.context import context_findings, member_findings, target_host, with_assumed_driver
+from gpuenv._core.plan.fleet import MachineVerdict
+from gpuenv._core.request import Request
+from gpuenv._core.rules import Stack
+from gpuenv._formats.readers import Manifest
+from gpuenv._formats.readers.requested import judged_names
+from gpuenv._operations.check.advice import flags_for, nearest_stack, with_nearest
+from gpuenv._operations.check.input import Question
+from gpuenv._operations.check.offer import is_exact
+from gpuenv._operations.check.picks import Pick
+from gpuenv._operations.check.predict_install import Prediction, predict, pythons_to_try
+from gpuenv._operations.check.verdict import judge_install
+
+_BEST_FIRST = ("works", "caveat", "unknown", "fails")
+
+
+@dataclass(frozen=True)
+class Checked:
+    """The answer of `check`."""
+
+    host: Host  # with assumptions filled in
+    stack: Stack
+    findings: tuple[Finding, ...]
+    kind: str | None = None  # the format of the file
+    nearest: str | None = None  # when it fails: the flags of the closest request that works
+    rows: tuple[MachineVerdict, ...] = ()  # for several machines: how each kind fares
+
+
+@dataclass(frozen=True)
+class _JudgedReading:
+    """One combination of builds that a request can mean, with what the rules say of it."""
+
+    picks: tuple[Pick, ...]
+    stack: Stack
+    findings: list[Finding]
+
+    @property
+    def fails(self) -> bool:
+        return verdict_of(self.findings) == "fails"
+
+
+def check(question: Question, host: Host, database: Database) -> Checked:
+    """Predict what an installer would take for a question, and judge that on a host."""
+    host = with_assumed_driver(host, database)
+    target = target_host(question.request, host)
+    request, about_python = _with_files_python(question, host, database)
+    context = [*context_findings(question.request, host, database), *about_python]
+
+    manifest = question.manifest(host.platform, pythons_to_try(request, host, database)[0])
+    kind = manifest.kind if question.document else None
+    if manifest.platforms and host.platform not in manifest.platforms:
+        message = f"The file is for {', '.join(manifest.platforms)}, and the host is {host.platform}."
+        return Checked(host, Stack(()), (*context, Finding("platform-unsupported", "error", message)), kind=kind)
+
+    prediction = predict(question, request, target, database)
+    if not prediction.offers:
+        raise _no_framework_error(question, prediction.manifest, database)
+    prediction, about_incidental = _without_incidental(prediction, target, database)
+    stack, judged = _judge_best_reading(prediction, question, target, database)
+    findings = list(dict.fromkeys([*prediction.findings, *judged, *about_incidental]))
+    rows: tuple[MachineVerdict, ...] = ()
+    if host.count > 1 and not request.cpu:
+        rows = _judge_each_machine(prediction, stack, question, target, database)
+    if not stack.builds and not request.python:
+        stack = replace(stack, python=None)
+
+    # No other request helps where the host itself is broken, or not known.
+    if verdict_of(findings) != "fails" or verdict_of(context) in ("fails", "unknown"):
+        return Checked(host, stack, tuple(dict.fromkeys([*context, *findings])), kind=kind, rows=rows)
+    flags = None
+    if closest := nearest_stack(prediction, stack, request, target, database):
+        flags = flags_for(closest)
+        findings = with_nearest(findings, closest)
+    return Checked(host, stack, (*findings, *context), kind=kind, nearest=flags, rows=rows)
+
+
+def _with_files_python(question: Question, host: Host, database: Database) -> tuple[Request, list[Finding]]:
+    """Return the request with the Python that the file states. `--python` wins, with a warning if the two differ."""
+    request = question.request
+    stated = question.manifest(host.platform, database.defaults.python).python
+    of_file = replace(request, python=stated)
+    if not request.python:
+        return of_file, []
+    if any(map(of_file.accepts_python, pythons_to_try(request, host, database))):
+        return request, []
+    message = f"The file asks for Python {stated}, and is judged with {request.python} instead."
+    return request, [Finding("python-unsupported", "warning", message)]
+
+
+def _no_framework_error(question: Question, manifest: Manifest, database: Database) -> InputError:
+    """Return the error for a question that has nothing to judge."""
+    path = question.document.path if question.document else "The request"
+    fix = f"gpuenv judges {', '.join(judged_names(database))}. Name one that other packages bring in with --framework."
+    if manifest.groups:
+        groups = ", ".join(dict.fromkeys(manifest.groups))
+        fix = f"It has the optional groups {groups}. Choose one as in --file '{path}[{manifest.groups[0]}]'."
+    return InputError(f"{path} names no framework that gpuenv can judge.", fix)
+
+
+def _without_incidental(prediction: Prediction, host: Host, database: Database) -> tuple[Prediction, list[Finding]]:
+    """Take out the CPU frameworks that other packages brought in, and return a warning for each.
+
+    A file that lists every package does not say which were asked for. In any other file, all were.
+    """
+    if not host.gpus or not _lists_every_package(prediction):
+        return prediction, []
+    builds = {pick.build.framework: pick.build for pick in prediction.readings[0]}
+    on_gpu = [name for name, build in builds.items() if not build.is_cpu]
+    offers = []
+    warnings = []
+    for offer in prediction.offers:
+        name = offer.wanted.framework.name
+        is_cpu = builds[name].is_cpu if name in builds else offer.is_cpu_only
+        if is_cpu and is_incidental(name, database, requested=(), on_gpu=on_gpu):
+            warnings.append(Finding("cpu-build", "warning", f"{offer.wanted.label} runs on the CPU only."))
+        else:
+            offers.append(offer)
+    kept = {offer.wanted.framework.name for offer in offers}
+    readings = [tuple(pick for pick in picks if pick.build.framework in kept) for picks in prediction.readings]
+    return replace(prediction, offers=offers, readings=readings), warnings
+
+
+def _lists_every_package(prediction: Prediction) -> bool:
+    """Tell whether a file is a lock or a listing.
+
+    `pip freeze` looks like any requirements file, except that it pins the frameworks' dependencies too.
+    """
+    if prediction.manifest.complete:
+        return True
+    entries = prediction.manifest.entries
+    picks = prediction.readings[0]
+    dependencies = {name for pick in picks for name, _ in pick.requirements}
+    dependencies -= {pick.build.framework for pick in picks}
+    is_pinned = all(entry.pin or entry.is_source for entry in entries)
+    return is_pinned and any(entry.name in dependencies for entry in entries)
+
+
+def _judge_best_reading(
+    prediction: Prediction, question: Question, host: Host, database: Database
+) -> tuple[Stack, list[Finding]]:
+    """Judge each combination of builds that the question can mean, and return the one that fares best."""
+    plain = question.is_plain or not all(is_exact(offer.wanted) for offer in prediction.offers)
+    readings = []
+    for picks in prediction.readings:
+        stack, findings = judge_install(picks, prediction.manifest, host, prediction.python, database, plain=plain)
+        readings.append(_JudgedReading(picks, stack, findings))
+    best = min(readings, key=lambda reading: _BEST_FIRST.index(verdict_of(reading.findings)))
+    findings = list(best.findings)
+    if not best.fails:
+        for position, pick in enumerate(best.picks):
+            findings += _judge_ambiguity(pick, position, readings)
+    on_python = f" on Python {prediction.python}" if prediction.python else ""
+    for pick in best.picks:
+        if not is_exact(pick.offer.wanted):
+            message = f"For {pick.offer.wanted.label}, a plain install{on_python} takes {pick.build}."
+            findings.append(Finding("plain-install", "info", message))
+    return best.stack, findings
+
+
+def _judge_ambiguity(pick: Pick, position: int, readings: list[_JudgedReading]) -> list[Finding]:
+    """Warn if the question can also mean a build that fails, in place of the pick at one position."""
+    working = {_build_name(reading.picks[position].build) for reading in readings if not reading.fails}
+    failing = {_build_name(reading.picks[position].build) for reading in readings} - working
+    if not failing:
+        return []
+    wanted = pick.offer.wanted
+    others = ", ".join(sorted(failing))
+    message = f"{wanted.label} does not say which build: {_build_name(pick.build)} runs, {others} not."
+    if wanted.entries:
+        return [Finding(UNKNOWN, "warning", message, "Name the package for one CUDA.")]
+    return [Finding("build-assumed", "warning", message, f"Name it with --cuda {pick.build.cuda}.")]
+
+
+def _build_name(build: Build) -> str:
+    """Return the words that tell a build from the others of its release."""
+    if build.source == "pytorch":
+        return f"{build.package}+{build.variant}"
+    return f"{build.package} (CUDA {build.cuda})"
+
+
+def _judge_each_machine(
+    prediction: Prediction, stack: Stack, question: Question, fleet: Host, database: Database
+) -> tuple[MachineVerdict, ...]:
+    """Judge the very stack that was judged for a fleet on each kind of machine."""
+    for picks in prediction.readings:
+        if tuple(pick.build for pick in picks) == stack.builds:
+            prediction = replace(prediction, readings=[picks])
+            break
+    rows = []
+    for machine in fleet.kinds:
+        _, judged = _judge_best_reading(prediction, question, machine, database)
+        findings = [*member_findings(question.request, machine, fleet, database), *prediction.findings, *judged]
+        error = first_error(findings)
+        holds_back = error.message if error else None
+        rows.append(MachineVerdict(machine, tuple(dict.fromkeys(findings)), holds_back=holds_back))
+    if all(row.holds_back for row in rows):  # where all fail, none holds back the rest
+        return tuple(replace(row, holds_back=None) for row in rows)
+    return tuple(rows)
