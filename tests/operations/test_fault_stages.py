@@ -16,7 +16,7 @@ from gpuenv._core.model import Host
 from gpuenv._environment.transaction import building, recover
 from gpuenv._environment.transaction.journal import Journal
 from gpuenv._resolve.conda import Conda
-from gpuenv._resolve.conda.backends import Mamba
+from gpuenv._resolve.conda.mamba_backend import MambaBackend
 from rig.stages import Scene
 from rig.world import H100, TORCH, V100, contents
 
@@ -86,7 +86,7 @@ def test_a_solver_that_dies_on_a_full_disk_is_not_taken_for_a_bad_request(tmp_pa
     program.chmod(0o755)
     monkeypatch.setattr("shutil.disk_usage", lambda _: SimpleNamespace(free=0))
     with pytest.raises(OutsideError, match="has only 0 MB free"):
-        Conda(Mamba(str(program)), [], "micromamba").solve(["python"], Host("linux-64"))
+        Conda(MambaBackend(str(program)), [], "micromamba").solve(["python"], Host("linux-64"))
 
 
 def test_the_empty_files_that_a_full_disk_leaves_in_mambas_cache_do_not_stop_the_next_run(mamba_user):

@@ -6,26 +6,40 @@ import os
 import re
 import shutil
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
+from urllib.parse import unquote
 
 from gpuenv._base.credentials import anonymous, authenticated, filled_in_index, note_index, set_aside
-from gpuenv._base.errors import MAKE_ROOM, GpuenvError, InputError, OutsideError, Refused, advice_for, error_tail
+from gpuenv._base.errors import (
+    MAKE_ROOM,
+    GpuenvError,
+    InputError,
+    OutsideError,
+    Refused,
+    Unreachable,
+    advice_for,
+    error_tail,
+)
 from gpuenv._base.index_config import redact
-from gpuenv._base.process import Command, EnvironmentChanges, ProcessResult, show
+from gpuenv._base.process import Command, ProcessResult, show
 from gpuenv._base.text import can_write, nearest_existing
+from gpuenv._core.conda_spec import parse_conda_spec, split_channel
 from gpuenv._core.lock import Package
 from gpuenv._core.model import Host
 from gpuenv._resolve.conda.backends import (
     Backend,
-    Doubtful,
     Record,
+    RefusedAfterFailedDownload,
     Settings,
-    Unreadable,
-    mamba_environment,
+    SolveQuery,
+    SolverCrashed,
     unreachable,
 )
+from gpuenv._resolve.conda.mamba_backend import mamba_environment
+from gpuenv._resolve.conda.mamba_output import REPETITIONS
 
 if TYPE_CHECKING:
     from gpuenv._resolve.conda.as_of import DatedChannels
@@ -33,68 +47,24 @@ if TYPE_CHECKING:
 # The baseline of each processor family, so that a lock does not depend on the machine that wrote it.
 _ARCHSPEC = {"64": "x86_64", "aarch64": "aarch64", "arm64": "m1"}
 _NEARLY_FULL = 50_000_000  # bytes
-# mamba names each package before its table and after it.
-_REPEATS = ("  Updating specs:", "  Removing specs:", "   - ", "Linking ", "Unlinking ")
-_PRIORITY = ("CONDA_CHANNEL_PRIORITY", "MAMBA_CHANNEL_PRIORITY")
-
-
-def _virtual_packages(host: Host) -> dict[str, str]:
-    return {
-        "CONDA_OVERRIDE_CUDA": (host.cuda or "") if host.gpus else "",
-        "CONDA_OVERRIDE_ARCHSPEC": _ARCHSPEC[host.platform.partition("-")[2]],
-        **{
-            "linux": {"CONDA_OVERRIDE_GLIBC": host.glibc or ""},
-            "osx": {"CONDA_OVERRIDE_OSX": host.macos or ""},
-            "win": {"CONDA_OVERRIDE_WIN": "10"},
-        }[host.system],
-    }
-
-
-def _package(record: Record) -> Package:
-    depends: dict[str, str] = {}
-    for text in record.get("depends") or ():
-        name, constraint = re.split(r"(?=[ <>=!~\[]|$)", text, maxsplit=1)
-        # Of two constraints on one name, the later is the run export, which is the narrower.
-        depends[name] = constraint.strip()
-    if record["name"] == "python":
-        depends.pop("pip", None)  # added by a setting of the solver, not by the package
-    return Package(
-        name=record["name"],
-        version=record["version"],
-        manager="conda",
-        url=anonymous(record["url"]),
-        sha256=record.get("sha256") or None,
-        md5=record.get("md5") or None,
-        build=record["build"],
-        dependencies=tuple(sorted(depends.items())),
-        size=record.get("size") or None,
-    )
-
-
-def _is_empty(path: Path) -> bool:
-    return path.is_file() and not path.stat().st_size
 
 
 class Conda:
+    """conda's packages, whichever back end solves and whichever program installs."""
+
     def __init__(self, backend: Backend, installer: Sequence[str], activator: str) -> None:
         self._backend = backend
         self._installer = installer
         self.activator = activator  # the command that the user activates environments with
-        self._copies: dict[tuple[tuple[str, ...], str, str], DatedChannels] = {}
+        self._dated_copies: dict[tuple[tuple[str, ...], str, str], DatedChannels] = {}
         self._known_addresses: dict[tuple[str, ...], list[str]] = {}
-        self._answering: set[tuple[str, str]] = set()  # channels and platforms
+        self._answering: set[tuple[str, str]] = set()  # the channels and platforms that are known not to be down
 
-    def with_channels(self, channels: Sequence[str]) -> Conda:
-        """Return a client that searches these channels before the configured ones."""
-        if not channels:
-            return self
-        other = Conda(self._backend, self._installer, self.activator)
-        other.settings = self.settings
-        other.channels = tuple(dict.fromkeys([*map(self._usable, channels), *self.channels]))
-        return other
+    # ---- Settings and channels
 
     @cached_property
     def settings(self) -> Settings:
+        """Return the user's settings. From then on, the secrets in their addresses are kept out of all output."""
         settings = self._backend.settings()
         for address in settings.addresses:
             note_index(re.sub(r"/(noarch|(linux|win|osx)-\w+)/?$", "", address))
@@ -102,11 +72,36 @@ class Conda:
 
     @cached_property
     def channels(self) -> tuple[str, ...]:
-        """The user's channels. The database describes conda-forge, which replaces an untouched `defaults`."""
-        chosen = tuple(channel for channel in self._backend.channels(self.settings) if channel != "nodefaults")
-        return ("conda-forge",) if chosen in ((), ("defaults",)) else chosen
+        """Return the user's channels. The database describes conda-forge, which replaces an untouched `defaults`."""
+        _ = self.settings  # which notes the channels' secrets
+        chosen = tuple(channel for channel in self._backend.channels() if channel != "nodefaults")
+        if chosen in ((), ("defaults",)):
+            return ("conda-forge",)
+        return chosen
 
-    def _usable(self, channel: str) -> str:
+    def with_channels(self, channels: Sequence[str]) -> Conda:
+        """Return a client that searches these channels before the configured ones."""
+        if not channels:
+            return self
+        other = Conda(self._backend, self._installer, self.activator)
+        other.settings = self.settings
+        other.channels = tuple(dict.fromkeys([*map(self._with_secrets, channels), *self.channels]))
+        return other
+
+    def authenticated(self, url: str) -> str:
+        """Return an address with the credentials that the user's settings have for it."""
+        return authenticated(url, self.settings.addresses)
+
+    def prefix_of(self, name: str) -> Path:
+        """Return where the environment of this name is, or else where it would be made."""
+        if name in ("base", "root"):
+            return self.settings.base
+        for folder in self.settings.envs:
+            if (folder / name).is_dir():
+                return folder / name
+        return writable_folder(self.settings.envs) / name
+
+    def _with_secrets(self, channel: str) -> str:
         """Give a channel that a request names the secrets that the request leaves out."""
         if "://" not in channel:
             return channel
@@ -121,121 +116,157 @@ class Conda:
             self._known_addresses[key] = list(dict.fromkeys(map(anonymous, urls)))
         return self._known_addresses[key]
 
-    def _failure(self, address: str, platform: str, served: Collection[str]) -> str | None:
-        """Say why a channel has failed. `served` are the folders that the solver has taken packages from."""
-        from gpuenv._resolve.conda.outage import index_faults
+    def _dated(self, channels: Sequence[str], platform: str, day: str) -> DatedChannels:
+        """Return copies of some channels as they were on a day."""
+        key = tuple(channels), platform, day
+        if key not in self._dated_copies:
+            from gpuenv._resolve.conda.as_of import DatedChannels  # for start-up time: it imports requests
+
+            addresses = list(map(self.authenticated, self._addresses(channels)))
+            self._dated_copies[key] = DatedChannels(addresses, platform, day, self.settings.network)
+        return self._dated_copies[key]
+
+    # ---- Searching and solving
+
+    def search(self, name: str, platform: str, as_of: str | None = None) -> list[Package]:
+        """Return every build of a package that the user's channels have, or had on a day."""
+        channels = self._dated(self.channels, platform, as_of).urls if as_of else self.channels
+        return [_package(record) for record in self._backend.search(name, channels, platform)]
+
+    def solve(self, specs: Sequence[str], host: Host, as_of: str | None = None) -> list[Package]:
+        """Return the packages of a new environment for a host. Raises `Refused`, or `Unreachable` for a channel."""
+        query = self._query(specs, host)
+        if as_of:
+            return self._solve_as_of(query, as_of)
+        try:
+            packages = self._solve(query)
+        except Unreachable as error:
+            if error.where is None:
+                self._rule_out_outage(query, packages=[])
+            raise
+        except (Refused, InputError, SolverCrashed) as error:  # a page in place of an index can cause any of these
+            self._rule_out_outage(query, packages=[])
+            if isinstance(error, RefusedAfterFailedDownload):
+                raise unreachable("The download of an index broke off in every try.") from None
+            raise
+        self._rule_out_outage(query, packages)
+        return packages
+
+    def _query(self, specs: Sequence[str], host: Host) -> SolveQuery:
+        """Return the query for some specs. The channel of `channel::name` gets its secrets, and is searched last."""
+        channels = list(self.channels)
+        usable_specs = []
+        for text in specs:
+            if text.startswith("-") or not text.isprintable():  # mamba would take it for an option
+                raise InputError(f"{redact(text)!r} is not a conda package such as pandas or 'pandas>=2'.")
+            # Only a spec with brackets is rewritten, since they may name its channel.
+            channel, rest = split_channel(str(parse_conda_spec(text)) if "[" in text else text)
+            if channel:
+                channels.append(self._with_secrets(channel))
+                usable_specs.append(f"{channels[-1]}::{rest}")
+            else:
+                usable_specs.append(rest)
+        if host.gpus and host.cuda:
+            # Unless __cuda is asked for, some solver releases ignore the constraints that packages put on it.
+            usable_specs.append("__cuda")
+        return SolveQuery(usable_specs, list(dict.fromkeys(channels)), host.platform, _virtual_packages(host))
+
+    def _solve_as_of(self, query: SolveQuery, day: str) -> list[Package]:
+        """Solve against copies of the channels as they were on a day."""
+        specs = []
+        for spec in query.specs:
+            channel, rest = split_channel(spec)
+            specs.append(f"{self._dated([channel], query.platform, day).urls[0]}::{rest}" if channel else spec)
+        dated = self._dated(query.channels, query.platform, day)
+        packages = self._solve(replace(query, specs=specs, channels=dated.urls))
+        return [dated.restored(package) for package in packages]
+
+    def _solve(self, query: SolveQuery) -> list[Package]:
+        """Have the back end solve, once more if a damaged cache of indexes had to be cleared."""
+        if not any(map(can_write, self.settings.caches)):  # micromamba would start one in the current folder
+            message = f"conda needs a package cache, and cannot write to {self.settings.caches[0]}."
+            raise OutsideError(message, "Name another folder in CONDA_PKGS_DIRS, or use --venv.")
+        try:
+            records = self._backend.solve(query)
+        except OutsideError as error:
+            was_damaged = self._remove_empty_indexes()
+            self._check_disks(error.message)
+            if not was_damaged:
+                raise
+            records = self._backend.solve(query)
+        return [_package(record) for record in records if not record["name"].startswith("__")]
+
+    def _remove_empty_indexes(self) -> bool:
+        """Remove the empty files that a full disk leaves in the cache of indexes, and tell whether there were any.
+
+        Every later run of mamba would stop at them.
+        """
+        cached = writable_folder(self.settings.caches).glob("cache/*.json")
+        empty = [path for path in cached if path.is_file() and path.stat().st_size == 0]
+        for path in empty:
+            path.unlink(missing_ok=True)
+        return bool(empty)
+
+    def _check_disks(self, failure: str, *places: Path) -> None:
+        """Blame a failure on the disk of the cache or of another place, if it is full. mamba itself does not say so."""
+        for place in (writable_folder(self.settings.caches), *places):
+            free = shutil.disk_usage(nearest_existing(place)).free
+            if free < _NEARLY_FULL:
+                message = f"The disk of {place} has only {free / 1e6:.0f} MB free. {failure}"
+                raise OutsideError(message, MAKE_ROOM) from None
+
+    # ---- Outages
+
+    def _rule_out_outage(self, query: SolveQuery, packages: Sequence[Package]) -> None:
+        """Raise `Unreachable` if a channel is down. It would pass for empty, and a later one or PyPI take its place."""
+        served = {package.url.rpartition("/")[0] for package in packages}
+        if len(query.channels) == 1 and len(served) > 1:
+            return
+        for address in self._addresses(query.channels):
+            has_served = {f"{address}/{query.platform}", f"{address}/noarch"} <= served
+            is_in_doubt = not has_served and (address, query.platform) not in self._answering
+            if is_in_doubt and address.startswith("http") and (cause := self._outage(address, query.platform, served)):
+                raise unreachable(cause, where=address)
+            self._answering.add((address, query.platform))
+
+    def _outage(self, address: str, platform: str, served: Collection[str]) -> str | None:
+        """Return why a channel has failed, if it has. `served` are the folders that the solver took packages from."""
+        from gpuenv._resolve.conda.outage import index_faults  # for start-up time: it imports requests
 
         own, noarch = index_faults(self.authenticated(address), platform, self.settings.network)
-        faults = {f"{address}/{platform}": own, f"{address}/noarch": noarch}
-        if any(fault and folder in served for folder, fault in faults.items()):
+        if (own and f"{address}/{platform}" in served) or (noarch and f"{address}/noarch" in served):
             return None  # the solver has a login or a cache that we have not
-        if own and noarch and own.is_sign_in and noarch.is_sign_in and self._has_packages(address, platform):
+        sign_ins = [fault for fault in (own, noarch) if fault and fault.is_sign_in]
+        if len(sign_ins) == 2 and self._has_packages(address, platform):
             return None  # likewise
-        for fault in (own, noarch):
-            if fault and fault.is_sign_in:
-                return fault.message
+        if sign_ins:
+            return sign_ins[0].message
         # If both fail in another way, mamba has such a login, or it would have stopped.
         if self._backend.hides_outages and own and not own.is_absent and not noarch:
             return own.message
         return None
 
     def _has_packages(self, address: str, platform: str) -> bool:
+        """Tell whether the back end finds any package in a channel."""
         try:
             return bool(self._backend.search("*", [self.authenticated(address)], platform))
         except GpuenvError:
             return False
 
-    def _rule_out_outage(self, channels: Sequence[str], platform: str, packages: Sequence[Package]) -> None:
-        """Else a channel that is down would pass for empty, and a later one or PyPI would take its place."""
-        served = {package.url.rpartition("/")[0] for package in packages}
-        if len(channels) == 1 and len(served) > 1:
-            return
-        for address in self._addresses(channels):
-            has_served = {f"{address}/{platform}", f"{address}/noarch"} <= served
-            is_open = address.startswith("http") and not has_served and (address, platform) not in self._answering
-            if is_open and (cause := self._failure(address, platform, served)):
-                raise unreachable(cause)
-            self._answering.add((address, platform))
+    # ---- Installing
 
-    def _blamed_on_disk(self, said: str, *places: Path) -> OutsideError | None:
-        """On a full disk, mamba crashes or speaks of JSON."""
-        for place in (writable_folder(self.settings.caches), *places):
-            if (free := shutil.disk_usage(nearest_existing(place)).free) < _NEARLY_FULL:
-                return OutsideError(f"The disk of {place} has only {free / 1e6:.0f} MB free. {said}", MAKE_ROOM)
-        return None
+    def install(self, explicit: Path, prefix: Path, *, is_secret: bool = False) -> ProcessResult:
+        """Install a list of exact URLs into a prefix that exists."""
+        return self._run_installer("install", prefix, "--file", explicit, is_secret=is_secret)
 
-    def _dated(self, channels: Sequence[str], platform: str, day: str) -> DatedChannels:
-        key = tuple(channels), platform, day
-        if key not in self._copies:
-            from gpuenv._resolve.conda.as_of import DatedChannels
+    def remove(self, names: Sequence[str], prefix: Path) -> ProcessResult:
+        """Remove just these packages from a prefix, without solving."""
+        return self._run_installer("remove", prefix, "--force", *names)
 
-            addresses = list(map(self.authenticated, self._addresses(channels)))
-            self._copies[key] = DatedChannels(addresses, platform, day, self.settings.network)
-        return self._copies[key]
-
-    def _with_usable_channel(self, spec: str, platform: str, as_of: str | None) -> str:
-        """Make the channel of `channel::name` one that the solver can read: with its secrets, or as of a day."""
-        channel, mark, rest = spec.rpartition("::")
-        if not mark:
-            return spec
-        channel = self._usable(channel)
-        if as_of:
-            channel = self._dated([channel], platform, as_of).urls[0]
-        return f"{channel}::{rest}"
-
-    def authenticated(self, url: str) -> str:
-        return authenticated(url, self.settings.addresses)
-
-    def search(self, name: str, platform: str, as_of: str | None = None) -> list[Package]:
-        channels = self._dated(self.channels, platform, as_of).urls if as_of else self.channels
-        return [_package(record) for record in self._backend.search(name, channels, platform)]
-
-    def _solve(
-        self, specs: Sequence[str], channels: Sequence[str], platform: str, env: EnvironmentChanges
-    ) -> list[Record]:
-        try:
-            return self._backend.solve(specs, channels, platform, env)
-        except OutsideError as error:
-            # A full disk leaves empty files in mamba's cache of indexes, at which every later run of it would stop.
-            empty = [path for path in writable_folder(self.settings.caches).glob("cache/*.json") if _is_empty(path)]
-            for path in empty:
-                path.unlink(missing_ok=True)
-            if (full := self._blamed_on_disk(error.message)) or not empty:
-                raise full or error from None
-        return self._backend.solve(specs, channels, platform, env)
-
-    def solve(self, specs: Sequence[str], host: Host, as_of: str | None = None) -> list[Package]:
-        for spec in specs:
-            if spec.startswith("-") or not spec.isprintable():  # mamba would take it for an option
-                raise InputError(f"{redact(spec)!r} is not a conda package such as pandas or 'pandas>=2'.")
-        if not any(map(can_write, self.settings.caches)):  # micromamba would start one in the current folder
-            message = f"conda needs a package cache, and cannot write to {self.settings.caches[0]}."
-            raise OutsideError(message, "Name another folder in CONDA_PKGS_DIRS, or use --venv.")
-        # Unless __cuda is asked for, some solver releases ignore the constraints that packages put on it.
-        specs = [*specs, "__cuda"] if host.gpus and host.cuda else specs
-        own = [self._usable(spec.rpartition("::")[0]) for spec in specs if "::" in spec]
-        searched = list(dict.fromkeys([*self.channels, *own]))
-        specs = [self._with_usable_channel(spec, host.platform, as_of) for spec in specs]
-        dated = self._dated(searched, host.platform, as_of) if as_of else None
-        # A higher version in a later channel must not displace a package of an earlier one.
-        order = {} if self.settings.has_priority else dict.fromkeys(_PRIORITY, "flexible")
-        try:
-            records = self._solve(
-                specs, dated.urls if dated else searched, host.platform, _virtual_packages(host) | order
-            )
-        except (Refused, InputError, Unreadable) as error:  # conda calls an index that is not JSON a bad value
-            if not dated:
-                self._rule_out_outage(searched, host.platform, [])
-            if isinstance(error, Doubtful):
-                raise unreachable("The download of an index broke off in every try.") from None
-            raise
-        packages = [_package(record) for record in records if not record["name"].startswith("__")]
-        if dated:
-            return list(map(dated.restored, packages))
-        self._rule_out_outage(searched, host.platform, packages)
-        return packages
-
-    def _change(self, action: str, prefix: Path, *arguments: str | Path, is_secret: bool = False) -> ProcessResult:
+    def _run_installer(
+        self, action: str, prefix: Path, *arguments: str | Path, is_secret: bool = False
+    ) -> ProcessResult:
+        """Run mamba or conda on a prefix, with its progress shown."""
         if os.path.expandvars(prefix) != str(prefix):
             message = f"conda would take a part of {prefix} for a variable, and install somewhere else."
             raise InputError(message, "Choose another place with -n NAME or -p PREFIX.")
@@ -243,29 +274,52 @@ class Conda:
         if self.activator == "conda":  # so that mamba shares conda's package cache
             env["MAMBA_ROOT_PREFIX"] = str(self.settings.base)
         command: Command = [*self._installer, action, "--yes", "--prefix", prefix, *arguments]
-        done = show(command, env, is_secret=is_secret, chatter=_REPEATS)
-        said = error_tail(done.err)
-        if done.status and not advice_for(said) and (error := self._blamed_on_disk(said, prefix)):
-            raise error
+        done = show(command, env, is_secret=is_secret, chatter=REPETITIONS)
+        failure = error_tail(done.err)
+        if done.status != 0 and not advice_for(failure):
+            self._check_disks(failure, prefix)
         return done
-
-    def install(self, explicit: Path, prefix: Path, *, is_secret: bool = False) -> ProcessResult:
-        """Install a list of exact URLs into a prefix that exists."""
-        return self._change("install", prefix, "--file", explicit, is_secret=is_secret)
-
-    def remove(self, names: Sequence[str], prefix: Path) -> ProcessResult:
-        """Take out just these, without solving."""
-        return self._change("remove", prefix, "--force", *names)
-
-    def prefix_of(self, name: str) -> Path:
-        """Where the environment of this name is, or else where it would be made."""
-        if name in ("base", "root"):
-            return self.settings.base
-        folders = self.settings.envs
-        existing = (folder for folder in folders if (folder / name).is_dir())
-        return (next(existing, None) or writable_folder(folders)) / name
 
 
 def writable_folder(folders: Sequence[Path]) -> Path:
-    """The first folder that can be written or made."""
+    """Return the first folder that can be written or made, or else the first of all."""
     return next(filter(can_write, folders), folders[0])
+
+
+def _virtual_packages(host: Host) -> dict[str, str]:
+    """Return a host as `SolveQuery.virtual_packages` describes one."""
+    versions = {"archspec": _ARCHSPEC[host.platform.partition("-")[2]], "cuda": ""}
+    if host.gpus and host.cuda:
+        versions["cuda"] = host.cuda
+    if host.system == "linux":
+        versions["glibc"] = host.glibc or ""
+    elif host.system == "osx":
+        versions["osx"] = host.macos or ""
+    else:
+        versions["win"] = "10"
+    return versions
+
+
+def _package(record: Record) -> Package:
+    """Return the lock's entry for a back end's record."""
+    dependencies: dict[str, str] = {}
+    for text in record.get("depends") or ():
+        # The lock repeats a constraint as the channel wrote it, so it is cut off the name and not parsed.
+        name, constraint = re.split(r"(?=[ <>=!~\[]|$)", text, maxsplit=1)
+        # Of two constraints on one name, the later is the run export, which is the narrower.
+        dependencies[name] = constraint.strip()
+    if record["name"] == "python":
+        dependencies.pop("pip", None)  # added by a setting of the solver, not by the package
+    # libmamba quotes the ! and + in a file's name, and conda cannot install from such an address.
+    folder, _, quoted_name = anonymous(record["url"]).rpartition("/")
+    return Package(
+        name=record["name"],
+        version=record["version"],
+        manager="conda",
+        url=f"{folder}/{unquote(quoted_name)}",
+        sha256=record.get("sha256") or None,
+        md5=record.get("md5") or None,
+        build=record["build"],
+        dependencies=tuple(sorted(dependencies.items())),
+        size=record.get("size") or None,
+    )

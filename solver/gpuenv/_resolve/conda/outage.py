@@ -19,9 +19,10 @@ from gpuenv._base.index_config import redact
 
 _ABSENT = (403, 404, 410)  # a storage bucket says 403 for what it lacks
 _START = 256  # bytes of an index that are read
+_BOM_AND_SPACE = b"\xef\xbb\xbf \t\r\n"
 
 
-class Fault(NamedTuple):
+class IndexFault(NamedTuple):
     """Why the index of one of a channel's platforms cannot be read."""
 
     message: str
@@ -29,7 +30,16 @@ class Fault(NamedTuple):
     is_absent: bool = False  # a channel need not have every platform
 
 
-def _fault(client: HttpClient, url: str) -> Fault | None:
+def index_faults(
+    channel: str, platform: str, settings: Mapping[str, str]
+) -> tuple[IndexFault | None, IndexFault | None]:
+    """Return what is wrong with a channel's index for a platform, and with its `noarch` index."""
+    with closing(HttpClient(settings, attempts=2, timeout=10)) as client:
+        return _probe(client, f"{channel}/{platform}/repodata.json"), _probe(client, f"{channel}/noarch/repodata.json")
+
+
+def _probe(client: HttpClient, url: str) -> IndexFault | None:
+    """Fetch the first bytes of an index, and return what is wrong with it, if anything."""
     start = bytearray()
 
     def read_start(response: requests.Response) -> None:
@@ -39,16 +49,11 @@ def _fault(client: HttpClient, url: str) -> Fault | None:
     try:
         response = client.get(url, {"Range": f"bytes=0-{_START - 1}", "Accept-Encoding": "identity"}, read=read_start)
     except GpuenvError as error:
-        return Fault(error.message)
-    is_led_away = bool(response.history) and "repodata" not in urlsplit(response.url).path
-    if response.ok and bytes(start).lstrip(b"\xef\xbb\xbf \t\r\n")[:1] in (b"{", b""):
+        return IndexFault(error.message)
+    may_be_json = bytes(start).lstrip(_BOM_AND_SPACE)[:1] in (b"{", b"")
+    if response.ok and may_be_json:
         return None
-    if response.ok or is_led_away:
-        return Fault(f"{redact(url)} answers with a sign-in page, not with an index.", is_sign_in=True)
-    return Fault(refusal(url, response).message, is_absent=response.status_code in _ABSENT)
-
-
-def index_faults(channel: str, platform: str, settings: Mapping[str, str]) -> tuple[Fault | None, Fault | None]:
-    """Return what is wrong with a channel's index for a platform, and with its `noarch` index."""
-    with closing(HttpClient(settings, attempts=2, timeout=10)) as client:
-        return _fault(client, f"{channel}/{platform}/repodata.json"), _fault(client, f"{channel}/noarch/repodata.json")
+    is_redirected_away = bool(response.history) and "repodata" not in urlsplit(response.url).path
+    if response.ok or is_redirected_away:
+        return IndexFault(f"{redact(url)} answers with a sign-in page, not with an index.", is_sign_in=True)
+    return IndexFault(refusal(url, response).message, is_absent=response.status_code in _ABSENT)
