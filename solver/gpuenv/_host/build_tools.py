@@ -11,6 +11,7 @@ from contextlib import suppress
 from importlib.metadata import distributions
 from pathlib import Path
 
+from gpuenv._base.conda_records import record_paths
 from gpuenv._base.errors import OutsideError
 from gpuenv._base.prefix import site_packages
 from gpuenv._base.process import capture
@@ -153,4 +154,4 @@ def active_release(machine: Machine, package: str) -> tuple[str, list[str]] | No
         return None
     if "conda" not in (found.read_text("INSTALLER") or ""):
         return found.version, []
-    return found.version, [record.stem for record in Path(prefix).glob("conda-meta/*.json")]
+    return found.version, [record.stem for record in record_paths(Path(prefix))]

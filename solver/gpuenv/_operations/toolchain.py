@@ -10,7 +10,8 @@ from typing import Literal
 
 from gpuenv._base.errors import InputError
 from gpuenv._catalog.database import Database
-from gpuenv._catalog.toolchain.choose import ToolchainChoice, choose
+from gpuenv._catalog.toolchain.choice import ToolchainChoice
+from gpuenv._catalog.toolchain.choose import choose
 from gpuenv._catalog.toolchain.judge import Judge, Tools
 from gpuenv._catalog.toolchain.load import Toolchains, toolchains_of
 from gpuenv._catalog.toolchain.ranges import parse_compiler, parse_tool

@@ -1,4 +1,4 @@
-"""Judging the build tools of a lock that was read from a file. Pure."""
+"""Judging the build tools of a lock that was read from a file."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from functools import reduce
 from packaging.utils import canonicalize_name
 
 from gpuenv._catalog.database import Database
-from gpuenv._catalog.toolchain.choose import ToolchainChoice, for_extensions
+from gpuenv._catalog.toolchain.choice import ToolchainChoice, for_extensions
 from gpuenv._catalog.toolchain.load import toolchains_of
 from gpuenv._catalog.toolchain.packages import Tooling, build_tools, locked_cuda, source_choice, source_environment
 from gpuenv._core.lock import Lock
@@ -18,15 +18,22 @@ from gpuenv._core.nvidia.device_code import fits
 from gpuenv._core.request import Request, conda_name
 
 
-def _supplied(lock: Lock, request: Request, toolings: Sequence[Tooling]) -> Tooling:
-    """The way of supplying the tools that was taken. Its findings say what is left to the user."""
+def _locked_tooling(lock: Lock, request: Request, toolings: Sequence[Tooling]) -> Tooling:
+    """Return the way of supplying the tools that a lock took. Its findings say what is left to the user."""
     versions = {canonicalize_name(package.name): package.version for package in lock.packages}
     named = {canonicalize_name(conda_name(spec)) for spec in (*request.conda, *request.pip)}
 
     def is_locked(spec: str) -> bool:
         name = canonicalize_name(conda_name(spec))
-        stem = spec.replace("==", " ").split()[-1][:-1] if spec.endswith(".*") else ""
-        return name in named or (name in versions and f"{versions[name]}.".startswith(stem))
+        if name in named:  # the user's own spec took its place
+            return True
+        if name not in versions:
+            return False
+        if not spec.endswith(".*"):
+            return True
+        # A series such as 12.6.* tells apart the toolings that differ only in their nvcc.
+        series = spec.replace("==", " ").split()[-1].removesuffix("*")
+        return f"{versions[name]}.".startswith(series)
 
     for tooling in toolings:
         absent = [spec for spec in (*tooling.conda, *tooling.pypi) if not is_locked(spec)]
@@ -35,8 +42,11 @@ def _supplied(lock: Lock, request: Request, toolings: Sequence[Tooling]) -> Tool
     return Tooling()
 
 
-def _other_gpus(choice: ToolchainChoice, host: Host, database: Database) -> Iterator[Finding]:
-    for gpu in dict.fromkeys(host.gpus) if choice.targets else ():
+def _judge_other_gpus(choice: ToolchainChoice, host: Host, database: Database) -> Iterator[Finding]:
+    """Warn of each GPU of the host that cannot load the code which the environment compiles."""
+    if not choice.targets:
+        return
+    for gpu in dict.fromkeys(host.gpus):
         if gpu.capability and not any(fits(target, gpu.capability, database.cuda) for target in choice.targets):
             built = ", ".join(dict.fromkeys(str(target.capability) for target in choice.targets))
             message = f"The environment's variables compile for {built}, and that code does not load on {gpu}."
@@ -45,21 +55,31 @@ def _other_gpus(choice: ToolchainChoice, host: Host, database: Database) -> Iter
 
 
 def judge_tools(lock: Lock, builds: Sequence[Build], host: Host, database: Database) -> list[Finding]:
-    """What the lock leaves to the user, and whether what is compiled in its environment runs on the host."""
-    request, data, findings = lock.request, toolchains_of(database), list[Finding]()
+    """Return what the lock leaves to the user, and whether what is compiled in its environment runs on the host."""
+    request = lock.request
     if not (request and lock.hosts and lock.platform == host.platform):
         return []
-    own, has_conda = lock.hosts[0], not lock.is_venv
+    data = toolchains_of(database)
+    locked_for = lock.hosts[0]
+    has_conda = not lock.is_venv
+    findings: list[Finding] = []
     if request.from_source:
-        request = replace(request, cuda=locked_cuda(request, own))
-        choice, (wish, *others) = source_choice(request, own, data), request.frameworks
-        toolings = list(source_environment(request, own, database, has_conda=has_conda).toolings)
-        wishes = (replace(wish, specifier=f"=={choice.job.version}"), *others)
-        pinned = replace(request, frameworks=wishes, cuda=choice.job.cuda, cpu=choice.job.cuda is None)
-        findings += source_environment(pinned, host, database, has_conda=has_conda).findings
+        request = replace(request, cuda=locked_cuda(request, locked_for))
+        choice = source_choice(request, locked_for, data)
+        toolings = list(source_environment(request, locked_for, database, has_conda=has_conda).toolings)
+        findings += source_environment(_pinned_to(request, choice), host, database, has_conda=has_conda).findings
     elif request.build_tools and builds:
-        choice, toolings = for_extensions(builds, own, data), build_tools(builds, own, database, has_conda=has_conda)
+        choice = for_extensions(builds, locked_for, data)
+        toolings = build_tools(builds, locked_for, database, has_conda=has_conda)
     else:
         return []
-    findings += [*_supplied(lock, request, toolings).findings, *_other_gpus(choice, host, database)]
+    findings += _locked_tooling(lock, request, toolings).findings
+    findings += _judge_other_gpus(choice, host, database)
     return findings
+
+
+def _pinned_to(request: Request, choice: ToolchainChoice) -> Request:
+    """Narrow a request to the release and CUDA that were chosen for it."""
+    project, *others = request.frameworks
+    frameworks = (replace(project, specifier=f"=={choice.job.version}"), *others)
+    return replace(request, frameworks=frameworks, cuda=choice.job.cuda, cpu=choice.job.cuda is None)

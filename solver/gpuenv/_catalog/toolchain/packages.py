@@ -1,4 +1,4 @@
-"""The packages that give an environment its build tools, and the steps that no package can take. Pure."""
+"""The packages that give an environment its build tools, and the steps that no package can take."""
 
 from __future__ import annotations
 
@@ -8,13 +8,15 @@ from itertools import product
 
 from gpuenv._base.errors import InputError
 from gpuenv._catalog.database import Database
-from gpuenv._catalog.toolchain.choose import ToolchainChoice, choose, for_extensions, needs_jetpack
+from gpuenv._catalog.toolchain.choice import ToolchainChoice, for_extensions, needs_jetpack
+from gpuenv._catalog.toolchain.choose import choose
 from gpuenv._catalog.toolchain.judge import Judge, Tools
 from gpuenv._catalog.toolchain.load import Toolchains, toolchains_of
 from gpuenv._catalog.toolchain.ranges import tightest
 from gpuenv._catalog.toolchain.recipe import Places, best_major, write_recipe
-from gpuenv._catalog.toolchain.rows import ToolkitPackages
+from gpuenv._catalog.toolchain.rows import Job, ToolkitPackages
 from gpuenv._core.model import Build, Finding, Host, major, matches, parse_version, verdict_of
+from gpuenv._core.nvidia.package_names import CONDA_CUDA_VERSION, wheel_name
 from gpuenv._core.plan import PlanProblem
 from gpuenv._core.request import Request
 from gpuenv._core.runtime_requirements import runtime_requirements
@@ -24,7 +26,7 @@ STEP = "manual-step"
 
 @dataclass(frozen=True)
 class Tooling:
-    """One way to supply the tools."""
+    """One way to supply build tools: the packages to add, and findings for what the user must do by hand."""
 
     conda: tuple[str, ...] = ()
     pypi: tuple[str, ...] = ()
@@ -33,18 +35,24 @@ class Tooling:
     spare: tuple[str, ...] = ()  # conda packages whose lack is no reason to give up the rest
 
     def without(self, spec: str) -> Tooling:
+        """Return the same without one spare conda package, and with a warning that it is missing."""
         rest = replace(self, conda=tuple(other for other in self.conda if other != spec))
         fix = "The build may do without. If it does not, install it by hand."
-        return rest + _step(f"Your channels have no {spec} that fits these packages.", fix)
+        return rest + _manual_step(f"Your channels have no {spec} that fits these packages.", fix)
 
     def __add__(self, other: Tooling) -> Tooling:
-        conda, pypi, left_out = self.conda + other.conda, self.pypi + other.pypi, {**self.left_out, **other.left_out}
-        return Tooling(conda, pypi, left_out, self.findings + other.findings, self.spare + other.spare)
+        return Tooling(
+            conda=self.conda + other.conda,
+            pypi=self.pypi + other.pypi,
+            left_out={**self.left_out, **other.left_out},
+            findings=self.findings + other.findings,
+            spare=self.spare + other.spare,
+        )
 
 
 @dataclass(frozen=True)
 class SourceEnvironment:
-    """For building a framework itself. It is not installed."""
+    """The plan of an environment for building a framework, which is not itself installed there."""
 
     build: Build  # what the environment is to produce
     cudnn: str | None
@@ -54,77 +62,105 @@ class SourceEnvironment:
     findings: tuple[Finding, ...]
 
 
-def _step(message: str, fix: str) -> Tooling:
+def _manual_step(message: str, fix: str) -> Tooling:
+    """Return a tooling that has no packages, and tells the user what to do instead."""
     return Tooling(findings=(Finding(STEP, "warning", message, fix),))
 
 
 def _compilers(judge: Judge, has_conda: bool) -> list[Tooling]:
-    job, host, family = judge.job, judge.choice.host, judge.family
+    """Return the ways to get a C++ compiler."""
+    job = judge.job
+    family = judge.family
     if judge.choice.rows(judge.data, family).downloads("compiler"):
         return [Tooling()]
     if job.system == "win":
-        fix = (
-            f"Install {judge.told('msvc')} with Visual Studio's Build Tools, and build in its x64 Native Tools prompt."
-        )
-        return [_step("No package supplies Microsoft's compiler.", fix)]
+        wanted = judge.wanted("msvc")
+        fix = f"Install {wanted} with Visual Studio's Build Tools, and build in its x64 Native Tools prompt."
+        return [_manual_step("No package supplies Microsoft's compiler.", fix)]
     if job.system == "osx":
-        return [_step("No package supplies Apple's SDK.", "Run xcode-select --install.")]
+        return [_manual_step("No package supplies Apple's SDK.", "Run xcode-select --install.")]
     if not has_conda:
-        fix = (
-            f"Install {judge.told(family)} with the system's package manager; if it is not the default, set CC and CXX."
-        )
-        return [_step("No wheel supplies a C++ compiler.", fix)]
-    # What is compiled must run on the oldest machine, and CUDA's headers clash with those of a recent glibc.
-    glibc = min(host.glibc or "0", judge.data.database.defaults.glibc, key=parse_version)
-    sysroot, gxx = f"sysroot_{host.platform} <={glibc}", f"gxx_{host.platform}"
-    ranged = f"{gxx} {judge.accepted('gcc')}".strip()
-    # clang takes gcc's C++ library.
-    name, beside = (gxx, (sysroot,)) if family == "gcc" else ("clangxx", (ranged, sysroot))
-    accepted, best = judge.accepted(family), best_major(judge, family)
+        wanted = judge.wanted(family)
+        fix = f"Install {wanted} with the system's package manager; if it is not the default, set CC and CXX."
+        return [_manual_step("No wheel supplies a C++ compiler.", fix)]
+    return [Tooling(conda=_conda_compiler(judge))]
+
+
+def _conda_compiler(judge: Judge) -> tuple[str, ...]:
+    """Return the specs of conda's C++ compiler for Linux, and of the system headers that it compiles against."""
+    host = judge.choice.host
+    family = judge.family
+    accepted = judge.accepted(family)
+    best = best_major(judge, family)
     if best and judge.rows.tested_with(family):
         accepted = tightest(f"{accepted},>={best},<{int(best) + 1}")
-    return [Tooling((f"{name} {accepted}".strip(), *beside))]
+    # What is compiled must run on the oldest machine, and CUDA's headers clash with those of a recent glibc.
+    glibc = min(host.glibc or "0", judge.data.database.defaults.glibc, key=parse_version)
+    sysroot = f"sysroot_{host.platform} <={glibc}"
+    gxx = f"gxx_{host.platform}"
+    if family == "gcc":
+        return f"{gxx} {accepted}".strip(), sysroot
+    # clang takes gcc's C++ library.
+    return f"clangxx {accepted}".strip(), f"{gxx} {judge.accepted('gcc')}".strip(), sysroot
+
+
+def _brings_cuda_headers(build: Build, judge: Judge) -> bool:
+    """Tell whether a prebuilt framework comes with NVIDIA's Linux wheels, which have the headers too."""
+    if judge.choice.host.system != "linux" or build.source == "conda":
+        return False
+    needs = runtime_requirements(build, judge.data.database)
+    return bool(needs.toolkit or needs.requirements or build.variant)
 
 
 def _toolkit(judge: Judge, packages: ToolkitPackages) -> Tooling:
-    choice, cuda, source = judge.choice, judge.job.cuda or "", judge.job.mode == "source"
-    needs = [runtime_requirements(build, judge.data.database) for build in choice.prebuilt]
-    # On Linux, NVIDIA's wheels have the headers too, and a second copy of their libraries would be over 1 GB.
-    brought = choice.host.system == "linux" and any(
-        build.source != "conda" and (found.toolkit or found.requirements or build.variant)
-        for build, found in zip(choice.prebuilt, needs, strict=True)
-    )
-    specs = [*packages.compiler, *(() if brought else packages.libraries), *(packages.complete if source else ())]
-    filled = tuple(spec.format(cuda=cuda) for spec in specs)
-    return Tooling(conda=filled, spare=packages.complete) if packages.manager == "conda" else Tooling(pypi=filled)
+    """Return the parts of one manager's CUDA toolkit that the job needs."""
+    templates = list(packages.compiler)
+    # A second copy of the libraries would be over 1 GB.
+    if not any(_brings_cuda_headers(build, judge) for build in judge.choice.prebuilt):
+        templates += packages.libraries
+    if judge.job.mode == "source":
+        templates += packages.complete
+    specs = tuple(template.format(cuda=judge.job.cuda) for template in templates)
+    if packages.manager == "conda":
+        return Tooling(conda=specs, spare=packages.complete)
+    return Tooling(pypi=specs)
 
 
 def _cudnn(judge: Judge, has_conda: bool) -> list[Tooling]:
+    """Return the ways to get cuDNN's headers and libraries for a build from source, best first."""
     cudnn, cuda = judge.choice.cudnn, judge.job.cuda
     if judge.job.mode != "source" or not (cuda and cudnn) or judge.rows.downloads("cudnn"):
         return [Tooling()]
     release = parse_version(cudnn).release
-    bounds = tightest(f"{judge.rows.accepted('cudnn')},>={release[0]},<{release[0]}.{(*release, 99)[1] + 1}")
+    minor = release[1] if len(release) > 1 else 99
+    bounds = tightest(f"{judge.rows.accepted('cudnn')},>={release[0]},<{release[0]}.{minor + 1}")
     if not any(matches(cuda, packages.cuda) for packages in judge.data.packages):
-        return [_step(f"cuDNN {cudnn} must lie in the CUDA toolkit's folder.", "Unpack NVIDIA's archive of it there.")]
+        return [
+            _manual_step(
+                f"cuDNN {cudnn} must lie in the CUDA toolkit's folder.", "Unpack NVIDIA's archive of it there."
+            )
+        ]
     # conda has one cuDNN release for several majors of CUDA.
-    by_conda = Tooling(conda=(f"cudnn {bounds}", f"cuda-version >={major(cuda)},<{major(cuda) + 1}"))
+    by_conda = Tooling(conda=(f"cudnn {bounds}", f"{CONDA_CUDA_VERSION} >={major(cuda)},<{major(cuda) + 1}"))
     fix = "Unpack NVIDIA's archive of it, and set CUDNN_INCLUDE_DIR and CUDNN_LIB_DIR."
-    step = _step(f"Your channels and indexes have no cuDNN {cudnn} that fits these packages.", fix)
-    return [*[by_conda] * has_conda, Tooling(pypi=(f"nvidia-cudnn-cu{major(cuda)}{bounds}",)), step]
+    step = _manual_step(f"Your channels and indexes have no cuDNN {cudnn} that fits these packages.", fix)
+    by_wheel = Tooling(pypi=(wheel_name("cudnn", major(cuda)) + bounds,))
+    return [by_conda, by_wheel, step] if has_conda else [by_wheel, step]
 
 
 def _bazel(judge: Judge, has_conda: bool) -> list[Tooling]:
+    """Return the ways to get Bazel, if the build needs it."""
     if not judge.uses("bazel") or judge.rows.downloads("bazel"):
         return [Tooling()]
     wanted = judge.accepted("bazel") or f"=={judge.rows.tested_with('bazel')}"
     who = "The channels have no" if has_conda else "No wheel supplies"
     fix = "Install it from Bazel's releases, or let Bazelisk fetch it: set USE_BAZEL_VERSION"
-    step = _step(f"{who} {judge.told('bazel')}.", f"{fix}={judge.rows.tested_with('bazel')}.")
+    step = _manual_step(f"{who} {judge.wanted('bazel')}.", f"{fix}={judge.rows.tested_with('bazel')}.")
     return [Tooling(conda=(f"bazel {wanted}",)), step] if has_conda else [step]
 
 
 def _plain_tools(judge: Judge, has_conda: bool) -> Tooling:
+    """Return CMake, Ninja, and the packages that the project's own rows ask for."""
     rows = judge.rows
     # CMake 4 refuses the many projects, and the submodules of frameworks, that ask for a CMake before 3.5.
     cmake = tightest(f"{judge.accepted('cmake')},<4")
@@ -135,79 +171,99 @@ def _plain_tools(judge: Judge, has_conda: bool) -> Tooling:
     if any(build.source == "conda" for build in judge.choice.prebuilt):  # which may be for someone without an index
         own = Tooling(conda=own.pypi)
     if wanted := rows.listed("conda"):
-        step = _step(f"The build also needs conda's {', '.join(wanted)}.", "Make a conda environment instead.")
+        step = _manual_step(f"The build also needs conda's {', '.join(wanted)}.", "Make a conda environment instead.")
         own += Tooling(conda=wanted, spare=wanted) if has_conda else step
     return tools + own
 
 
 def _toolkits(judge: Judge, has_conda: bool) -> list[Tooling]:
-    """The ways in which packages supply the nvcc of this job."""
+    """Return the ways in which packages supply the nvcc of this job."""
     cuda = judge.job.cuda
     if cuda is None or judge.rows.downloads("cuda"):
         return [Tooling()]
     # Wheels of CUDA beside a conda build would be a second copy of its libraries.
-    managers = ["conda"] * has_conda + ["pypi"] * all(build.source != "conda" for build in judge.choice.prebuilt)
-    return [_toolkit(judge, p) for p in judge.data.packages if p.manager in managers and matches(cuda, p.cuda)]
+    may_use = {"conda": has_conda, "pypi": all(build.source != "conda" for build in judge.choice.prebuilt)}
+    return [
+        _toolkit(judge, packages)
+        for packages in judge.data.packages
+        if may_use[packages.manager] and matches(cuda, packages.cuda)
+    ]
 
 
 def _toolings(judge: Judge, toolkits: Sequence[Tooling], has_conda: bool) -> Iterator[Tooling]:
+    """Yield every combination of a toolkit, cuDNN, a compiler and Bazel, each with the plain tools."""
     parts = (toolkits, _cudnn(judge, has_conda), _compilers(judge, has_conda), _bazel(judge, has_conda))
     return (sum(chosen, _plain_tools(judge, has_conda)) for chosen in product(*parts))
 
 
-def _neighbours(cuda: str, data: Toolchains) -> list[str]:
-    """The next minor release and the last one."""
-    kin = [toolkit.version for toolkit in data.database.cuda.toolkits if major(toolkit.version) == major(cuda)]
-    later = [version for version in kin if parse_version(version) > parse_version(cuda)]
-    return [*later[:1], *[version for version in kin if parse_version(version) < parse_version(cuda)][-1:]]
+def _neighbouring_cudas(cuda: str, data: Toolchains) -> list[str]:
+    """Return the next minor release and the one before, as far as they exist in the same major."""
+    same_major = [toolkit.version for toolkit in data.database.cuda.toolkits if major(toolkit.version) == major(cuda)]
+    later = [version for version in same_major if parse_version(version) > parse_version(cuda)]
+    earlier = [version for version in same_major if parse_version(version) < parse_version(cuda)]
+    return later[:1] + earlier[-1:]
 
 
 def _alternatives(
     choice: ToolchainChoice, others: Sequence[ToolchainChoice], data: Toolchains, has_conda: bool
 ) -> list[Tooling]:
-    """`others` are the same with another minor release of nvcc, in case the channels lack the right one."""
-    judge, cuda = Judge(choice, Tools(), data), choice.job.cuda
+    """Return every way to supply the tools of a choice, best first.
+
+    `others` are the same choice with another minor release of nvcc, in case the channels lack the right one.
+    """
+    judge = Judge(choice, Tools(), data)
+    cuda = choice.job.cuda
     by_hand = f"Install NVIDIA's CUDA Toolkit {cuda} and set CUDA_HOME to it"
+
+    def without_nvcc(message: str, fix: str) -> list[Tooling]:
+        return list(_toolings(judge, [_manual_step(message, fix)], has_conda))
+
     if cuda and needs_jetpack(choice.host, data):
         fix = "Install them with JetPack, and set CUDA_HOME."
-        return list(_toolings(judge, [_step("No package supplies this Jetson's nvcc and cuDNN.", fix)], has_conda))
-    if not (toolkits := _toolkits(judge, has_conda)):
-        by_conda = not has_conda and _toolkits(judge, True)
-        fix = by_hand + (", or make a conda environment." if by_conda else ".")
-        return list(
-            _toolings(judge, [_step(f"No {'wheel' if by_conda else 'package'} supplies nvcc {cuda}.", fix)], has_conda)
-        )
+        return without_nvcc("No package supplies this Jetson's nvcc and cuDNN.", fix)
+    toolkits = _toolkits(judge, has_conda)
+    if not toolkits:
+        if not has_conda and _toolkits(judge, has_conda=True):
+            return without_nvcc(f"No wheel supplies nvcc {cuda}.", f"{by_hand}, or make a conda environment.")
+        return without_nvcc(f"No package supplies nvcc {cuda}.", f"{by_hand}.")
     found = list(_toolings(judge, toolkits, has_conda))
-    for other in others if not judge.rows.downloads("cuda") else ():
+    if cuda is None or judge.rows.downloads("cuda"):
+        return found
+    for other in others:
         if verdict_of(other.findings) != "fails":
-            message = f"nvcc {other.job.cuda} stands in for {cuda}, which could not be had with these packages."
-            told = Tooling(findings=(Finding("cuda-mismatch", "warning", message),))
-            near = Judge(other, Tools(), data)
-            found += [tooling + told for tooling in _toolings(near, _toolkits(near, has_conda), has_conda)]
-    if cuda and not judge.rows.downloads("cuda"):
-        lacking = _step(f"Your channels and indexes have no nvcc {cuda} that fits these packages.", f"{by_hand}.")
-        found += _toolings(judge, [lacking], has_conda)
-    return found
+            found += _with_other_nvcc(other, cuda, data, has_conda)
+    message = f"Your channels and indexes have no nvcc {cuda} that fits these packages."
+    return found + without_nvcc(message, f"{by_hand}.")
+
+
+def _with_other_nvcc(choice: ToolchainChoice, wanted: str, data: Toolchains, has_conda: bool) -> list[Tooling]:
+    """Return the toolings of a choice whose nvcc stands in for the `wanted` one, each with a warning."""
+    message = f"nvcc {choice.job.cuda} stands in for {wanted}, which could not be had with these packages."
+    warning = Tooling(findings=(Finding("cuda-mismatch", "warning", message),))
+    judge = Judge(choice, Tools(), data)
+    return [tooling + warning for tooling in _toolings(judge, _toolkits(judge, has_conda), has_conda)]
 
 
 def build_tools(builds: Sequence[Build], host: Host, database: Database, *, has_conda: bool) -> list[Tooling]:
-    """The ways to equip an environment for compiling extensions of these builds, best first."""
+    """Return the ways to equip an environment for compiling extensions of these builds, best first."""
     data = toolchains_of(database)
-    # A CUDA wheel that is to run on a CPU needs no nvcc.
-    builds = builds if host.gpus else [replace(build, cuda=None) for build in builds]
+    if not host.gpus:  # a CUDA wheel that is to run on a CPU needs no nvcc
+        builds = [replace(build, cuda=None) for build in builds]
     choice = for_extensions(builds, host, data)
-    others = [for_extensions(builds, host, data, cuda) for cuda in _neighbours(choice.job.cuda or "0", data)]
-    told = Tooling(findings=choice.findings)
-    return [tooling + told for tooling in _alternatives(choice, others, data, has_conda)]
+    cudas = _neighbouring_cudas(choice.job.cuda, data) if choice.job.cuda else []
+    others = [for_extensions(builds, host, data, cuda) for cuda in cudas]
+    about_choice = Tooling(findings=choice.findings)
+    return [tooling + about_choice for tooling in _alternatives(choice, others, data, has_conda)]
 
 
 def locked_cuda(request: Request, host: Host) -> str | None:
-    """One request can be locked for several platforms, and its CUDA then passes a Mac by."""
+    """Return the request's CUDA for one host. A request may cover several platforms, and a Mac has no CUDA."""
     return None if host.system == "osx" else request.cuda
 
 
 def source_choice(request: Request, host: Host, data: Toolchains) -> ToolchainChoice:
-    first, *others = (wish.framework for wish in request.frameworks)
+    """Return the choice for an environment made with --from-source, which ignores the host's own toolkit."""
+    first, *others = (spec.framework for spec in request.frameworks)
     for other in others:
         if other in data.database.names and data.database.framework(other).base == first:
             fix = f"Use --framework {first} --build-tools."
@@ -221,35 +277,55 @@ def source_choice(request: Request, host: Host, data: Toolchains) -> ToolchainCh
 def source_environment(
     request: Request, host: Host, database: Database, *, has_conda: bool, at_hand: Sequence[str] | None = None
 ) -> SourceEnvironment:
-    """`at_hand` are the only Pythons to be had, as for a venv."""
+    """Plan an environment in which to build a project. `at_hand` are the only Pythons to be had, as for a venv."""
     data = toolchains_of(database)
     choice = source_choice(request, host, data)
-    job, judge = choice.job, Judge(choice, Tools(), data)
-    pinned = replace(request, frameworks=(replace(request.frameworks[0], specifier=f"=={job.version}"),))
-    cudas = _neighbours(job.cuda, data) if job.cuda and "." not in (request.cuda or "") else []
-    others = [source_choice(replace(pinned, cuda=cuda), host, data) for cuda in cudas]
-    # conda's compiler comes with the headers of an older glibc.
-    glibc = min(host.glibc, database.defaults.glibc, key=parse_version) if host.glibc and has_conda else host.glibc
-    recipe = write_recipe(Judge(replace(choice, jobs=(replace(job, glibc=glibc),)), Tools(), data), Places())
-    findings = (*choice.findings, *judge.findings(), *recipe.findings)
-    build = Build(job.project, job.version, "source", host.platform, job.project, cuda=job.cuda)
+    job = choice.job
+    findings = [*choice.findings, *Judge(choice, Tools(), data).findings()]
+    findings += _recipe_findings(choice, host, data, has_conda)
+
     pythons = choice.pythons or tuple(PlanProblem(request, host, database).pythons_for([]))
-    if at_hand is not None and not set(pythons) & set(at_hand):
-        message = (
-            f"{job} is built for Python {', '.join(sorted(pythons, key=parse_version))}, and this machine has none."
-        )
-        findings += (Finding("python-unsupported", "error", message, "Put one on PATH, or make a conda environment."),)
-    pythons = tuple(python for python in pythons if at_hand is None or python in at_hand)
-    how = f"gpuenv toolchain --framework {job.project}=={job.version} --from-source"
-    # Given only the major, it takes the environment's nvcc, which may be a neighbour.
-    how += f" --cuda {request.cuda or major(job.cuda)}" if job.cuda else " --cpu"
-    findings += (
-        Finding(
-            "from-source",
-            "info",
-            f"{job} is not installed: this environment is for building it.",
-            f"In it, this prints the commands: {how}",
-        ),
+    if at_hand is not None:
+        wanted = ", ".join(sorted(pythons, key=parse_version))
+        pythons = tuple(python for python in pythons if python in at_hand)
+        if not pythons:
+            message = f"{job} is built for Python {wanted}, and this machine has none."
+            fix = "Put one on PATH, or make a conda environment."
+            findings.append(Finding("python-unsupported", "error", message, fix))
+    findings.append(_how_to_build(job, request))
+
+    others = _neighbouring_choices(request, host, job, data)
+    return SourceEnvironment(
+        build=job.as_build(host.platform),
+        cudnn=choice.cudnn,
+        host=choice.host,
+        pythons=pythons,
+        toolings=tuple(_alternatives(choice, others, data, has_conda)),
+        findings=tuple(findings),
     )
-    toolings = tuple(_alternatives(choice, others, data, has_conda))
-    return SourceEnvironment(build, choice.cudnn, choice.host, pythons, toolings, findings)
+
+
+def _neighbouring_choices(request: Request, host: Host, job: Job, data: Toolchains) -> list[ToolchainChoice]:
+    """Return the choices for the same release with the neighbouring CUDAs, unless the request names a minor."""
+    if job.cuda is None or "." in (request.cuda or ""):
+        return []
+    pinned = replace(request, frameworks=(replace(request.frameworks[0], specifier=f"=={job.version}"),))
+    return [source_choice(replace(pinned, cuda=cuda), host, data) for cuda in _neighbouring_cudas(job.cuda, data)]
+
+
+def _recipe_findings(choice: ToolchainChoice, host: Host, data: Toolchains, has_conda: bool) -> tuple[Finding, ...]:
+    """Return the notes that the recipe will have inside the environment."""
+    glibc = host.glibc
+    if glibc and has_conda:  # conda's compiler comes with the headers of an older glibc
+        glibc = min(glibc, data.database.defaults.glibc, key=parse_version)
+    inside = replace(choice, jobs=(replace(choice.job, glibc=glibc),))
+    return write_recipe(Judge(inside, Tools(), data), Places()).findings
+
+
+def _how_to_build(job: Job, request: Request) -> Finding:
+    """Return the note that the project is not installed, with the command that prints its recipe."""
+    # Given only the major, the command takes the environment's nvcc, which may be a neighbour.
+    device = f"--cuda {request.cuda or major(job.cuda)}" if job.cuda else "--cpu"
+    command = f"gpuenv toolchain --framework {job.project}=={job.version} --from-source {device}"
+    message = f"{job} is not installed: this environment is for building it."
+    return Finding("from-source", "info", message, f"In it, this prints the commands: {command}")

@@ -1,4 +1,4 @@
-"""Versions of tools, as people name them, against ranges. Pure."""
+"""Reading the versions of build tools as people name them, and comparing and wording ranges of them."""
 
 from __future__ import annotations
 
@@ -22,6 +22,8 @@ _NUMBER = r"v?(\d{1,5}(?:\.\d{1,6}){0,3})(?:\.[x*])?"
 
 @dataclass(frozen=True)
 class Tool:
+    """A compiler or another build tool, in a version that may be only partly known."""
+
     name: str
     version: str  # as it is shown
     # The releases that this may stand for, oldest first: "gcc 9" is any 9.x.
@@ -32,21 +34,26 @@ class Tool:
         return f"{title(self.name)} {self.version}"
 
     def within(self, specifier: str) -> list[str]:
+        """Return those of its possible releases that a range admits."""
         return [release for release in self.releases if matches(release, specifier)]
 
 
 def title(tool: str) -> str:
+    """Return a tool's name as its makers write it."""
     return TITLES.get(tool, tool)
 
 
 def tool(name: str, version: str, path: str | None = None) -> Tool:
-    """A version with fewer than three numbers stands for all that start with it."""
-    stems = [version] if "." in version else [f"{version}.{minor}" for minor in range(100)]
-    releases = stems if version.count(".") > 1 else [f"{stem}.{patch}" for stem in stems for patch in (0, 99)]
-    return Tool(name, version, tuple(releases), path)
+    """Return a tool. A version with fewer than three numbers stands for all that start with it."""
+    if version.count(".") > 1:
+        return Tool(name, version, (version,), path)
+    minors = [version] if "." in version else [f"{version}.{minor}" for minor in range(100)]
+    first_and_last_patches = tuple(f"{minor}.{patch}" for minor in minors for patch in (0, 99))
+    return Tool(name, version, first_and_last_patches, path)
 
 
 def parse_tool(name: str, text: str) -> Tool:
+    """Read the value of a flag such as --bazel, or raise InputError."""
     found = re.fullmatch(rf"(?:{name})?[ =-]*{_NUMBER}", text.strip().lower())
     if not found:
         raise InputError(f"--{name} {text!r} is not a version such as 3.7.2.")
@@ -79,7 +86,7 @@ def parse_compiler(text: str, studios: Mapping[str, str]) -> Tool:
 
 
 def _bounds(specifier: str) -> tuple[str | None, tuple[str, bool] | None]:
-    """The tightest lower bound, and the tightest upper one with whether it is included."""
+    """Return the tightest lower bound, and the tightest upper one with whether it is included."""
     clauses = SpecifierSet(specifier)
     lows = [clause.version for clause in clauses if clause.operator == ">="]
     highs = [(clause.version, clause.operator == "<=") for clause in clauses if clause.operator in ("<", "<=")]
@@ -88,36 +95,56 @@ def _bounds(specifier: str) -> tuple[str | None, tuple[str, bool] | None]:
 
 
 def tightest(specifier: str) -> str:
-    """Of a range that is made of >=, < and <=, the clauses that matter."""
+    """Reduce a range that is made of >=, < and <= to the clauses that matter."""
     low, high = _bounds(specifier)
-    return ",".join([*([f">={low}"] if low else []), *([f"<{'=' * high[1]}{high[0]}"] if high else [])])
+    clauses = []
+    if low:
+        clauses.append(f">={low}")
+    if high:
+        version, included = high
+        clauses.append(f"<={version}" if included else f"<{version}")
+    return ",".join(clauses)
 
 
 def _last(bound: str, included: bool) -> str:
-    """The last version below a bound, to as many numbers as the bound needs."""
+    """Return the last version that an upper bound admits, to as many numbers as the bound needs."""
+    if included:
+        return bound
     parts = list(parse_version(bound).release)
-    while not included and len(parts) > 1 and parts[-1] == 0:
+    while len(parts) > 1 and parts[-1] == 0:
         parts.pop()
-    return bound if included else ".".join(map(str, [*parts[:-1], parts[-1] - 1]))
+    parts[-1] -= 1
+    return ".".join(map(str, parts))
+
+
+def _span(first: str | None, last: str | None) -> str:
+    """Put a range into words. Either end may be open."""
+    if first is None:
+        return f"up to {last}" if last else "of any version"
+    if last is None:
+        return f"{first} or later"
+    if first == last:
+        return first
+    if first.startswith(f"{last}."):
+        return f"{first} or a later {last}.x"
+    return f"{first} to {last}"
 
 
 def describe(name: str, specifier: str, studios: Mapping[str, str]) -> str:
-    """Such as "gcc 9 to 13", or "MSVC 19.10 to 19.39 (Visual Studio 2017 to 2022)"."""
+    """Put a tool's range into words, such as "gcc 9 to 13" or "MSVC 19.10 to 19.39 (Visual Studio 2017 to 2022)"."""
     low, high = _bounds(specifier)
-    last = _last(*high) if high else None
     if low and not matches(low, specifier):
         return f"no release of {title(name)}"
-    if low and last:
-        same = low == last or low.startswith(f"{last}.")
-        span = f"{low} to {last}" if not same else low if low == last else f"{low} or a later {last}.x"
-    else:
-        span = f"{low} or later" if low else f"up to {last}" if last else "of any version"
-    years = [year for year in studios if name == "msvc" and parse_compiler(f"vs{year}", studios).within(specifier)]
-    if not years or not high:
-        return f"{title(name)} {span}"
-    return f"{title(name)} {span} (Visual Studio {' to '.join(dict.fromkeys([years[0], years[-1]]))})"
+    words = f"{title(name)} {_span(low, _last(*high) if high else None)}"
+    if name != "msvc" or high is None:
+        return words
+    years = [year for year in studios if parse_compiler(f"vs{year}", studios).within(specifier)]
+    if not years:
+        return words
+    return f"{words} (Visual Studio {_span(years[0], years[-1])})"
 
 
 def newest_major(specifier: str) -> str | None:
+    """Return the newest major that a range admits, or None if it has no upper bound."""
     _, high = _bounds(specifier)
     return _last(*high).partition(".")[0] if high else None

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from string import Formatter
 from typing import Literal
 
-from gpuenv._core.model import Capability, Evidence, Severity, matches
+from gpuenv._core.model import Build, Capability, Evidence, Severity, matches
 
 Mode = Literal["source", "extensions"]
 COMPILERS = ("gcc", "clang", "msvc")
@@ -49,6 +49,10 @@ class Job:
 
     def __str__(self) -> str:
         return f"{self.project} {self.version}"
+
+    def as_build(self, platform: str) -> Build:
+        """Return the build that the job would produce, without its GPU code."""
+        return Build(self.project, self.version, "source", platform, package=self.project, cuda=self.cuda)
 
 
 @dataclass(frozen=True)

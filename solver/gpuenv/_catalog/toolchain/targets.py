@@ -1,4 +1,4 @@
-"""Which GPU and CPU code to generate for a host. Pure."""
+"""Choosing which GPU and CPU code to generate for a host."""
 
 from __future__ import annotations
 
@@ -11,21 +11,15 @@ from gpuenv._core.model import Capability, CodeTarget, Finding, Host, matches
 
 
 def gpu_targets(cuda: str, host: Host, rows: Rows, tools: ToolFacts, facts: CudaFacts) -> tuple[CodeTarget, ...]:
-    """For each GPU the closest cubin that this nvcc and project can write, or else the newest PTX."""
-    toolkit = facts.toolkit(cuda)
-    allowed = ",".join([rows.accepted("capability"), *(row.targets for row in rows.setups)])
-    known = sorted(
-        capability
-        for capability, releases in tools.targets.items()
-        if matches(cuda, releases)
-        and matches(str(capability), allowed)
-        and (not toolkit or capability >= toolkit.oldest)
-    )
+    """Return, for each GPU, the closest cubin that this nvcc and project can write, or else the newest PTX."""
+    known = _compilable(cuda, rows, tools, facts)
+    if not known:
+        return ()
     targets = set()
-    for gpu in {gpu.capability for gpu in host.gpus if gpu.capability} if known else ():
-        # For a GPU that is too old this gives code that it cannot load, which the rules then report.
+    for gpu in {gpu.capability for gpu in host.gpus if gpu.capability}:
         # A Jetson's code serves no other GPU.
         usable = [capability for capability in known if capability == gpu or not facts.is_jetson(capability)]
+        # For a GPU that is too old this gives code that it cannot load, which the rules then report.
         best = max((capability for capability in usable if capability <= gpu), default=usable[0])
         targets.add(CodeTarget(best))
         if best.major < gpu.major:
@@ -33,37 +27,57 @@ def gpu_targets(cuda: str, host: Host, rows: Rows, tools: ToolFacts, facts: Cuda
     return tuple(sorted(targets))
 
 
+def _compilable(cuda: str, rows: Rows, tools: ToolFacts, facts: CudaFacts) -> list[Capability]:
+    """Return the capabilities that both this nvcc and the project can compile for, lowest first."""
+    allowed = ",".join([rows.accepted("capability"), *(row.targets for row in rows.setups)])
+    toolkit = facts.toolkit(cuda)
+    known = []
+    for capability, releases in tools.targets.items():
+        is_dropped = toolkit is not None and capability < toolkit.oldest
+        if matches(cuda, releases) and matches(str(capability), allowed) and not is_dropped:
+            known.append(capability)
+    return sorted(known)
+
+
 def target_words(targets: Iterable[CodeTarget]) -> dict[str, str]:
-    """The targets as each build system spells them."""
-    with_ptx: dict[Capability, bool] = {target.capability: target.ptx for target in sorted(targets)}
-    numbers = {f"{capability.major}{capability.minor}": ptx for capability, ptx in with_ptx.items()}
-    codes = [(number, kind) for number, ptx in numbers.items() for kind in ("sm", "compute")[: 1 + ptx]]
+    """Return the targets as each build system spells them, under the names of their placeholders."""
+    has_ptx = {target.capability: target.ptx for target in sorted(targets)}  # a PTX target sorts after its cubin
+    torch, cmake, gencode = [], [], []
+    for capability, ptx in has_ptx.items():
+        number = f"{capability.major}{capability.minor}"
+        torch.append(f"{capability}+PTX" if ptx else str(capability))
+        cmake.append(number)
+        gencode.append(f"arch=compute_{number},code=sm_{number}")
+        if ptx:
+            gencode.append(f"arch=compute_{number},code=compute_{number}")
     return {
-        "capabilities": ",".join(map(str, with_ptx)),
-        "torch_archs": ";".join(f"{capability}{'+PTX' * ptx}" for capability, ptx in with_ptx.items()),
-        "cmake_archs": ";".join(numbers),
-        "gencode": ";".join(f"arch=compute_{number},code={kind}_{number}" for number, kind in codes),
+        "capabilities": ",".join(map(str, has_ptx)),
+        "torch_archs": ";".join(torch),
+        "cmake_archs": ";".join(cmake),
+        "gencode": ";".join(gencode),
     }
 
 
 @dataclass(frozen=True)
 class Cpu:
+    """The instruction sets to compile for, and the compiler's flags for them."""
+
     features: tuple[str, ...] = ()
     flags: tuple[str, ...] = ()
     findings: tuple[Finding, ...] = ()
 
 
 def cpu_targets(host: Host, compiler: str | None, known: Iterable[CpuFeature]) -> Cpu:
-    """What every machine of the host has, whatever the machine that compiles has."""
+    """Return the instruction sets that every machine of the host has, whatever the machine that compiles has."""
     if not host.platform.endswith("-64"):
         return Cpu()
-    if blind := sum(kind.count for kind in host.kinds if not kind.cpu_features):
-        whose = "the CPU" if blind == host.count else f"the CPUs of {blind:,} of the machines"
+    if unknown := sum(kind.count for kind in host.kinds if not kind.cpu_features):
+        whose = "the CPU" if unknown == host.count else f"the CPUs of {unknown:,} of the machines"
         message = f"The features of {whose} are not known, so the build uses none beyond plain x86-64."
         fix = "Give a host file from gpuenv detect --json, or name them: --cpu-features avx2,fma"
         return Cpu(findings=(Finding("cpu-features-unknown", "info", message, fix),))
     common = [feature for feature in known if all(feature.name in kind.cpu_features for kind in host.kinds)]
     flags = [feature.gcc for feature in common]
-    if compiler == "msvc":
+    if compiler == "msvc":  # it takes one /arch flag, which includes those below it
         flags = [feature.msvc for feature in common if feature.msvc][-1:]
     return Cpu(tuple(feature.name for feature in common), tuple(flags))

@@ -8,7 +8,7 @@ from pathlib import PureWindowsPath
 from typing import Any
 
 from gpuenv._base import shell_syntax
-from gpuenv._catalog.toolchain.choose import ToolchainChoice
+from gpuenv._catalog.toolchain.choice import ToolchainChoice
 from gpuenv._catalog.toolchain.judge import Judge
 from gpuenv._catalog.toolchain.ranges import title
 from gpuenv._catalog.toolchain.recipe import BuildRecipe
@@ -71,9 +71,9 @@ def _needed_tool_lines(judge: Judge) -> Iterator[Line]:
             yield "cuDNN", _tool_text(judge, "cudnn", choice.cudnn or "the one that its sources name")
     for family in judge.families:
         if family == judge.family or judge.job.cuda:
-            yield "Compiler", _tool_text(judge, family, judge.told(family))
+            yield "Compiler", _tool_text(judge, family, judge.wanted(family))
     for name in _build_systems(judge):
-        yield title(name), _tool_text(judge, name, judge.told(name).partition(" ")[2])
+        yield title(name), _tool_text(judge, name, judge.wanted(name).partition(" ")[2])
 
 
 def _found_tool_lines(judge: Judge) -> Iterator[Line]:
@@ -134,7 +134,7 @@ def _tools_json(judge: Judge) -> dict[str, Any]:
         tool = found.get(name)
         data[name] = {
             "accepts": judge.accepted(name) if judge.is_known(name) else None,
-            "text": judge.told(name),
+            "text": judge.wanted(name),
             "tested": judge.rows.tested_with(name),
             "found": tool.version if tool else None,
             "path": tool.path if tool else None,

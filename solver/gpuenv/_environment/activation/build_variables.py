@@ -9,7 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from gpuenv._catalog.database import Database
-from gpuenv._catalog.toolchain.choose import ToolchainChoice, for_extensions
+from gpuenv._catalog.toolchain.choice import ToolchainChoice, for_extensions
 from gpuenv._catalog.toolchain.judge import Judge, Tools
 from gpuenv._catalog.toolchain.load import Toolchains, toolchains_of
 from gpuenv._catalog.toolchain.packages import locked_cuda, source_choice

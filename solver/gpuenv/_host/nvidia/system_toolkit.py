@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from itertools import chain
 from pathlib import Path
 
+from gpuenv._base.conda_records import is_conda_environment
 from gpuenv._base.text import glob_or_empty, read_or_empty
 from gpuenv._host.machine import Machine
 
@@ -20,7 +21,7 @@ def _prefixes(machine: Machine, *variables: str) -> Iterator[Path]:
         found.append(Path(os.path.realpath(nvcc)).parent.parent)
     found += [machine.path("/usr/local/cuda"), machine.path("/opt/cuda")]
     # What the active conda environment holds will not be there for the next one.
-    return (prefix for prefix in found if not os.path.isdir(prefix / "conda-meta"))
+    return (prefix for prefix in found if not is_conda_environment(prefix))
 
 
 def _in_prefix(prefix: Path, library: str) -> list[Path]:
