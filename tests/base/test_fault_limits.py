@@ -110,7 +110,7 @@ def test_xml_entities_are_never_expanded(cli, tmp_path):
 
 @pytest.fixture
 def small_limit(monkeypatch):
-    monkeypatch.setattr(_limits, "_ANY_RATIO", _limits.MIB)
+    monkeypatch.setattr(_limits, "_ALWAYS_UNPACKED", _limits.MIB)
     return bytes(2 * _limits.MIB)
 
 

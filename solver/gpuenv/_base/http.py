@@ -22,15 +22,17 @@ _CHUNK = 1 << 16
 IDENTITY = {"Accept-Encoding": "identity"}
 
 
-def _number(text: str | None, default: float) -> float:
+def _parse_number(text: str | None, default: float) -> float:
+    """Return the number in a setting or a header, or the default if it holds no sensible one."""
     with suppress(ValueError):
-        if 0 <= (number := float(text or "")) < 1e6:
+        number = float(text or "")
+        if 0 <= number < 1e6:
             return number
     return default
 
 
 class HttpClient:
-    """`settings` are pip's, as `pip_settings` gives them. A request is tried `attempts` times."""
+    """An HTTP session with retries. `settings` are pip's, as `pip_settings` gives them."""
 
     def __init__(
         self,
@@ -40,9 +42,11 @@ class HttpClient:
         pause: float = 0.5,
         timeout: float | None = None,
     ) -> None:
-        self._settings, self._pause = settings or {}, pause
-        self.attempts = attempts or int(_number(self._settings.get("retries"), 3)) + 1
-        self._timeout = timeout or _number(self._settings.get("timeout") or self._settings.get("default-timeout"), 60)
+        self._settings = settings or {}
+        self._pause = pause
+        self.attempts = attempts or int(_parse_number(self._settings.get("retries"), 3)) + 1
+        configured_timeout = self._settings.get("timeout") or self._settings.get("default-timeout")
+        self._timeout = timeout or _parse_number(configured_timeout, 60)
         self._session = requests.Session()
         self._logins: dict[tuple[str, str], tuple[str, str]] = {}
 
@@ -50,7 +54,9 @@ class HttpClient:
         self._session.close()
 
     def wait(self, failures: int, asked: float = 0) -> None:
-        time.sleep(min(max(self._pause * 2 ** min(failures - 1, 10), asked), _LONGEST_PAUSE))
+        """Sleep before the next try: twice as long after each failure, or as long as the server asked."""
+        backoff = self._pause * 2 ** min(failures - 1, 10)
+        time.sleep(min(max(backoff, asked), _LONGEST_PAUSE))
 
     def get(
         self,
@@ -60,7 +66,7 @@ class HttpClient:
         method: str = "GET",
         read: Callable[[requests.Response], None] = lambda response: None,
     ) -> requests.Response:
-        """The response, whatever its status, unless the server stayed unreachable or overloaded.
+        """Return the response, whatever its status, unless the server stayed unreachable or overloaded.
 
         Its body is still to be read, unless `read` does that. A transfer that breaks in `read` is one more failed try.
         """
@@ -72,12 +78,14 @@ class HttpClient:
                     read(response)
                     return response
                 response.close()
-                problem, asked = f"HTTP {response.status_code}", _number(response.headers.get("Retry-After"), 0)
+                problem = f"HTTP {response.status_code}"
+                asked = _parse_number(response.headers.get("Retry-After"), 0)
             except ValueError as error:
                 what = "The proxy's address" if "proxy" in str(error).lower() else redact(url)
                 raise InputError(f"{what} is not a usable http, https or file URL.") from None
             except requests.RequestException as error:
-                if "CERTIFICATE_VERIFY_FAILED" in (problem := reason(error)):
+                problem = reason(error)
+                if "CERTIFICATE_VERIFY_FAILED" in problem:  # trying again cannot help
                     break
             if attempt < self.attempts:
                 self.wait(attempt, asked)
@@ -98,28 +106,37 @@ class HttpClient:
             file.seek(0)
             file.truncate()
             with response:
-                stated = response.headers.get("Content-Length", "")[:20]
-                for chunk in response.iter_content(_CHUNK) if response.status_code == 200 else ():
+                if response.status_code != 200:
+                    return
+                length = response.headers.get("Content-Length", "")[:20]
+                stated_size = int(length) if length.isdecimal() else 0
+                for chunk in response.iter_content(_CHUNK):
                     file.write(chunk)
-                    if max(file.tell(), int(stated) if stated.isdecimal() else 0) > limit:
+                    if max(file.tell(), stated_size) > limit:
                         raise OutsideError(_limits.too_large(redact(url), limit).message)
                     on_bytes(len(chunk))
 
         return self.get(url, headers, read=read)
 
     def read(self, url: str, limit: int, headers: Mapping[str, str]) -> tuple[requests.Response, bytes]:
+        """Return the response and its body, which is empty unless the status is 200."""
         buffer = io.BytesIO()
         return self.save(url, buffer, limit, headers), buffer.getvalue()
 
     def _certificates(self) -> str | bool:
-        """uv's variable counts too, so that one setting serves a whole command."""
-        names = ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
-        named = self._settings.get("cert") or next(filter(None, map(os.environ.get, names)), None)
-        if named and not os.path.exists(named := os.path.expanduser(named)):
-            raise InputError(f"The certificates in {named} are configured, and there is no such file.")
-        return named or (uvs if os.path.isfile(uvs := os.environ.get("SSL_CERT_FILE", "")) else True)
+        """Return the file of trusted certificates that the user has configured, or True for the usual ones."""
+        named = self._settings.get("cert") or os.environ.get("REQUESTS_CA_BUNDLE") or os.environ.get("CURL_CA_BUNDLE")
+        if named:
+            path = os.path.expanduser(named)
+            if not os.path.exists(path):
+                raise InputError(f"The certificates in {path} are configured, and there is no such file.")
+            return path
+        # uv's variable counts too, so that one setting serves a whole command.
+        for_uv = os.environ.get("SSL_CERT_FILE", "")
+        return for_uv if os.path.isfile(for_uv) else True
 
     def _send(self, method: str, url: str, headers: Mapping[str, str]) -> requests.Response:
+        """Send one request, with the login, the proxy and the certificates that apply to it."""
         parts = urlsplit(url)
         host = parts.netloc.rpartition("@")[2]
         # As in pip, an index's login also opens the files on the same server, and no others.
@@ -141,13 +158,14 @@ class HttpClient:
 
 
 def refusal(url: str, response: requests.Response) -> OutsideError:
+    """Close a response with a bad status, and return the error for it."""
     response.close()
     problem = f"HTTP {response.status_code}"
     return OutsideError(f"Cannot fetch {redact(url)}: {problem}.", advice_for(problem))
 
 
 def reason(error: BaseException) -> str:
-    """The innermost cause. The outer ones repeat the URL."""
+    """Return the innermost cause of an error, in words. The outer ones only repeat the URL."""
     while cause := error.__cause__ or error.__context__:
         error = cause
     return redact(getattr(error, "strerror", None) or str(error) or type(error).__name__)

@@ -22,11 +22,16 @@ _BROKEN = (urllib3.exceptions.HTTPError, requests.RequestException)
 
 
 class RemoteFile(io.RawIOBase):
-    """Reads by HTTP range. A transfer that breaks goes on from the byte it had reached."""
+    """A file that is read by HTTP range. A transfer that breaks goes on from the byte it had reached."""
 
     def __init__(self, client: HttpClient, url: str, size: int, on_bytes: Callable[[int], None]) -> None:
-        self._client, self._url, self._size, self._on_bytes = client, url, size, on_bytes
-        self._position = self._expected = self._end = 0
+        self._client = client
+        self._url = url
+        self._size = size
+        self._on_bytes = on_bytes
+        self._position = 0
+        self._expected = 0  # how far the caller has said that it will read
+        self._end = 0  # of the range that the open response covers
         self._response: requests.Response | None = None
 
     def readable(self) -> bool:
@@ -39,7 +44,8 @@ class RemoteFile(io.RawIOBase):
         return self._position
 
     def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        position = offset + (0, self._position, self._size)[whence]
+        origins = {io.SEEK_SET: 0, io.SEEK_CUR: self._position, io.SEEK_END: self._size}
+        position = origins[whence] + offset
         if position < 0:
             raise OSError("seek before the start of the file")
         if position != self._position:
@@ -53,16 +59,19 @@ class RemoteFile(io.RawIOBase):
 
     def read(self, size: int = -1) -> bytes:
         left = self._size - self._position
-        left = left if size < 0 else min(size, left)
+        if size >= 0:
+            left = min(size, left)
         if left > _limits.TEXT:  # members are read in pieces, and only the list of them at once
             raise _limits.too_large(f"The list of files in {redact(self._url)}", _limits.TEXT)
-        parts, failures = [], 0
+        parts = []
+        failures = 0
         while left > 0:
             problem = "the connection closed early"
             try:
                 part = self._connect(left).raw.read(min(left, self._end - self._position))
             except _BROKEN as error:
-                part, problem = b"", reason(error)
+                part = b""
+                problem = reason(error)
             self._position += len(part)
             left -= len(part)
             parts.append(part)
@@ -81,6 +90,7 @@ class RemoteFile(io.RawIOBase):
         super().close()
 
     def _connect(self, wanted: int) -> requests.Response:
+        """Return the open response, or request a range that starts here and has at least the wanted bytes."""
         if self._response is None:
             self._end = min(self._size, max(self._position + max(wanted, _WINDOW), self._expected))
             span = f"{self._position}-{self._end - 1}"
@@ -94,6 +104,7 @@ class RemoteFile(io.RawIOBase):
         return self._response
 
     def _hang_up(self) -> None:
+        """Close the open response, if there is one."""
         if self._response is not None:
             self._response.close()
         self._response = None
@@ -102,11 +113,15 @@ class RemoteFile(io.RawIOBase):
 def open_remote(
     client: HttpClient, url: str, sha256: str | None, on_bytes: Callable[[int], None]
 ) -> tuple[IO[bytes] | RemoteFile, str]:
-    """A seekable file and its hash. It is downloaded whole if the server has no ranges or the index gave no hash."""
+    """Return a seekable file and its hash.
+
+    The file is downloaded whole if the server has no ranges or the index gave no hash.
+    """
     file = tempfile.TemporaryFile()  # noqa: SIM115 (the caller closes it)
     try:
         headers = {"Range": "bytes=0-0", **IDENTITY} if sha256 else IDENTITY
-        if not (response := client.save(url, file, _limits.PACKAGE, headers, on_bytes)).ok:
+        response = client.save(url, file, _limits.PACKAGE, headers, on_bytes)
+        if not response.ok:
             raise refusal(url, response)
         if response.status_code == 206:
             total = re.fullmatch(r"bytes 0-0/(\d{1,15})", response.headers.get("Content-Range", ""))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from typing import Any
+from typing import Any, NamedTuple
 
 import yaml
 
@@ -14,26 +14,44 @@ from gpuenv._base.errors import InputError
 _LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 
 
-def _check(text: str, where: object) -> None:
-    """Go through the events, which builds nothing: libyaml's composer overflows the stack of the process."""
-    anchors: dict[str | None, tuple[int, int, int]] = {}  # how many values, characters and levels each stands for
-    opened: list[tuple[str | None, int, int, int]] = []
+class _Size(NamedTuple):
+    """How much YAML there is, with its aliases written out."""
+
+    values: int = 0
+    characters: int = 0
+    depth: int = 0
+
+
+def _check_size(text: str, where: object) -> None:
+    """Refuse YAML that is too large or too deep, by going through its events, which builds nothing.
+
+    On such input, libyaml's composer would overflow the stack of the process.
+    """
+    anchors: dict[str | None, _Size] = {}  # what an alias of each stands for
+    opened: list[tuple[str | None, _Size]] = []  # the collections that have not ended, with the totals before each
     values = characters = deepest = 0
     for event in yaml.parse(text, _LOADER):
         if isinstance(event, yaml.ScalarEvent):
-            values, characters = values + 1, characters + len(event.value)
-            anchors[event.anchor] = 1, len(event.value), 0
+            values += 1
+            characters += len(event.value)
+            if event.anchor:
+                anchors[event.anchor] = _Size(values=1, characters=len(event.value))
         elif isinstance(event, yaml.CollectionStartEvent):
-            opened.append((event.anchor, values, characters, deepest))
-            anchors[event.anchor] = 1, 0, _limits.DEPTH  # until it ends, an alias of it would make it hold itself
-            values, deepest = values + 1, len(opened)
+            opened.append((event.anchor, _Size(values, characters, deepest)))
+            if event.anchor:  # until the collection ends, an alias of it would make it hold itself
+                anchors[event.anchor] = _Size(values=1, depth=_limits.DEPTH)
+            values += 1
+            deepest = len(opened)
         elif isinstance(event, yaml.CollectionEndEvent):
-            anchor, values_before, characters_before, deepest_before = opened.pop()
-            anchors[anchor] = values - values_before, characters - characters_before, deepest - len(opened)
-            deepest = max(deepest, deepest_before)
+            anchor, before = opened.pop()
+            if anchor:
+                anchors[anchor] = _Size(values - before.values, characters - before.characters, deepest - len(opened))
+            deepest = max(deepest, before.depth)
         elif isinstance(event, yaml.AliasEvent):
-            more, longer, levels = anchors.get(event.anchor, (0, 0, 0))
-            values, characters, deepest = values + more, characters + longer, max(deepest, len(opened) + levels)
+            aliased = anchors.get(event.anchor, _Size())
+            values += aliased.values
+            characters += aliased.characters
+            deepest = max(deepest, len(opened) + aliased.depth)
         if deepest > _limits.DEPTH:
             raise _limits.too_deep(where)
         if characters > _limits.TEXT:
@@ -43,18 +61,21 @@ def _check(text: str, where: object) -> None:
 
 
 def compose(text: str, where: object) -> yaml.Node | None:
-    """Raises `yaml.YAMLError` for bad syntax."""
-    _check(text, where)
+    """Parse YAML into nodes, which know their lines. Raises `yaml.YAMLError` for bad syntax."""
+    _check_size(text, where)
     root: yaml.Node | None = yaml.compose(text, _LOADER)
     return root
 
 
 def construct(root: yaml.Node | None) -> Any:
-    return root and yaml.constructor.BaseConstructor().construct_document(root)
+    """Turn nodes into dicts, lists and text."""
+    if root is None:
+        return None
+    return yaml.constructor.BaseConstructor().construct_document(root)
 
 
 class _Dumper(yaml.SafeDumper):
-    """PyYAML quotes what YAML 1.1 takes for a number. conda reads YAML 1.2, in which 1e3 and 0o17 are numbers too."""
+    """A dumper that also quotes text such as 1e3 and 0o17, which YAML 1.2, as conda reads it, takes for numbers."""
 
 
 _Dumper.add_implicit_resolver(
@@ -63,4 +84,5 @@ _Dumper.add_implicit_resolver(
 
 
 def dump_yaml(data: object) -> str:
+    """Return data as YAML, with its keys in their order and no line wrapped."""
     return yaml.dump(data, Dumper=_Dumper, sort_keys=False, width=1_000_000, allow_unicode=True)

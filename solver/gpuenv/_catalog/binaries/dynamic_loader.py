@@ -1,11 +1,11 @@
-"""A process's libraries, found as ld.so or Windows would find them. Files are read, and none is run."""
+"""Simulating how ld.so or Windows would find a process's libraries. Files are read, and none is run."""
 
 from __future__ import annotations
 
 import os
 import re
 from collections import deque
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -18,15 +18,18 @@ from gpuenv._catalog.binaries.linkage import Linkage, read_linkage, read_symbols
 MACHINES = {"64": "x86-64", "32": "x86", "aarch64": "arm64", "arm64": "arm64"}  # by the end of a platform's name
 _TRIPLETS = {"x86-64": "x86_64-linux-gnu", "arm64": "aarch64-linux-gnu", "x86": "i386-linux-gnu"}
 _API_SETS = re.compile(r"(api|ext)-ms-")  # names that Windows resolves itself
+_SYSTEM_NAMES = {"win": "Windows", "linux": "Linux"}
+_OWN_SEARCH = "the framework's own search"
 _ORIGIN = re.compile(r"\$ORIGIN\b|\$\{ORIGIN\}")
 
 
 def real(path: Path) -> Path:
+    """Return a path with its links resolved, without failing on a loop of them."""
     return Path(os.path.realpath(path))
 
 
 class Disk:
-    """The files that walks look at, each read once."""
+    """A cache of the files that simulated loads look at, so that each is read once."""
 
     def __init__(self, root: Path = Path("/")) -> None:
         self.root = root  # of the system's own folders
@@ -35,8 +38,9 @@ class Disk:
         self._listings: dict[Path, dict[str, Path]] = {}
 
     def linkage(self, path: Path) -> Linkage | str:
-        """What a library asks of the loader, or why it cannot be read."""
-        if (key := real(path)) not in self._linkages:
+        """Return what a library asks of the loader, or the reason why it cannot be read."""
+        key = real(path)
+        if key not in self._linkages:
             try:
                 self._linkages[key] = read_linkage(key) if key.is_file() else "it is not a file"
             except BinaryError as error:
@@ -46,7 +50,9 @@ class Disk:
         return self._linkages[key]
 
     def symbols(self, path: Path, *, defined: bool) -> frozenset[bytes]:
-        if (key := (path, defined)) not in self._symbols:
+        """Return the symbols that a library defines, or else those that it needs. A damaged one has none."""
+        key = (path, defined)
+        if key not in self._symbols:
             try:
                 self._symbols[key] = read_symbols(path, defined=defined)
             except BinaryError:
@@ -54,6 +60,7 @@ class Disk:
         return self._symbols[key]
 
     def find(self, folder: Path, name: str, *, any_case: bool = False) -> Path | None:
+        """Return the file of this name in a folder, if there is one."""
         if not any_case:
             return real(folder) / name if os.path.isfile(folder / name) else None
         if folder not in self._listings:
@@ -74,6 +81,8 @@ class Disk:
 
 @dataclass(frozen=True)
 class Loaded:
+    """A library that the simulated process has loaded."""
+
     name: str  # as it was asked for
     path: Path
     linkage: Linkage = field(compare=False)
@@ -84,6 +93,8 @@ class Loaded:
 
 @dataclass(frozen=True)
 class LoadFailure:
+    """A reason why a library does not load."""
+
     kind: Literal["missing", "architecture", "damaged", "version", "symbol"]
     name: str  # of the library; for a symbol, of the library that should define it
     importer: Path | None
@@ -95,6 +106,8 @@ class LoadFailure:
 
 @dataclass
 class Process:
+    """A simulated process: its search paths, and the libraries that it has loaded so far."""
+
     system: str  # linux or win
     machine: str
     variables: Mapping[str, str]
@@ -105,17 +118,20 @@ class Process:
     loaded: dict[str, Loaded] = field(default_factory=dict)  # under every name that it answers to
 
     def copy(self) -> Process:
+        """Return a process that can load more without changing this one."""
         return replace(self, folders=list(self.folders), loaded=dict(self.loaded))
 
     @property
     def libraries(self) -> list[Loaded]:
+        """What is loaded, each library once, in the order of loading."""
         return list({id(library): library for library in self.loaded.values()}.values())
 
     def get(self, name: str) -> Loaded | None:
+        """Return the loaded library that answers to a name."""
         return self.loaded.get(self._key(name))
 
     def listed(self, variable: str) -> list[Path]:
-        """The folders in a search variable. To ld.so an empty entry is the current folder."""
+        """Return the folders in a search variable. To ld.so an empty entry is the current folder."""
         text = self.variables.get(variable, "")
         if variable == "PATH":
             return [Path(entry.strip('"')) for entry in text.split(os.pathsep) if entry]
@@ -125,15 +141,17 @@ class Process:
     def windows_folders(self) -> list[Path]:
         """Windows' own folders, where they can be seen from here."""
         root = self.variables.get("SYSTEMROOT") or self.variables.get("SystemRoot")
+        if not root:
+            return []
         names = ("SysWOW64", "System32") if self.machine == "x86" else ("System32",)
-        found = [Path(root, name) for name in names if root and os.path.isdir(Path(root, name))]
+        found = [Path(root, name) for name in names if os.path.isdir(Path(root, name))]
         return [found[0], found[0].parent] if found else []
 
     def load(self, path: Path, via: str = "") -> list[LoadFailure]:
         """Load a library by its path, with all that it imports. What loads stays, so that one walk finds every gap."""
         if os.fspath(real(path)) in self.loaded:
             return []
-        found = self._choose(path.name, None, iter([(via, path.parent)]))
+        found = self._first_usable(path.name, None, [(via, path.parent)])
         return self._walk(found, path.parent) if isinstance(found, Loaded) else [found]
 
     def open(
@@ -142,37 +160,46 @@ class Process:
         """Load a library by its name, as a call from `by` would. `first` and `last` are the caller's own searches."""
         if self.get(name):
             return []
-        own = "the framework's own search"
-        places = [*((own, f) for f in first), *self._places(name, by, None), *((own, f) for f in last)]
-        found = self._choose(name, by, iter(places))
-        if not isinstance(found, Loaded):
+        places = [(_OWN_SEARCH, folder) for folder in first]
+        places += self._places(name, by, None)
+        places += [(_OWN_SEARCH, folder) for folder in last]
+        found = self._first_usable(name, by, places)
+        if isinstance(found, LoadFailure):
             return [replace(found, late=True)]
-        return [replace(p, late=True) for p in self._walk(found, found.path.parent if found.via == own else None)]
+        home = found.path.parent if found.via == _OWN_SEARCH else None
+        return [replace(problem, late=True) for problem in self._walk(found, home)]
 
     def locate(self, name: str) -> Path | None:
-        """Where the program itself would find a library, without loading it."""
-        found = self._choose(name, None, self._places(name, None, None))
+        """Return where the program itself would find a library, without loading it."""
+        found = self._first_usable(name, None, self._places(name, None, None))
         return found.path if isinstance(found, Loaded) else None
 
     def _key(self, name: str) -> str:
         return name.lower() if self.system == "win" else name
 
     def _add(self, library: Loaded) -> None:
-        for name in filter(None, (library.name, library.linkage.soname)):
-            self.loaded.setdefault(self._key(name), library)
+        """Record a library under the name that it was asked for by, its soname and its real path."""
+        self.loaded.setdefault(self._key(library.name), library)
+        if library.linkage.soname:
+            self.loaded.setdefault(self._key(library.linkage.soname), library)
         self.loaded[os.fspath(real(library.path))] = library
 
     def _walk(self, first: Loaded, home: Path | None) -> list[LoadFailure]:
-        """Breadth first, as ld.so goes. `home` is the folder that Windows tries first for this load."""
+        """Load a library and its imports, breadth first as ld.so does, and return the failures.
+
+        `home` is the folder that Windows tries first for this load.
+        """
         self._add(first)
-        problems, queue, visited = [], deque([first]), []
+        problems = []
+        visited = []
+        queue = deque([first])
         while queue:
             importer = queue.popleft()
             visited.append(importer)
             for name in importer.linkage.imports:
                 if self.get(name) or name in importer.linkage.delayed or _API_SETS.match(name.lower()):
                     continue
-                found = self._choose(name, importer, self._places(name, importer, home))
+                found = self._first_usable(name, importer, self._places(name, importer, home))
                 if isinstance(found, LoadFailure):
                     problems.append(found)
                 elif same := self.loaded.get(os.fspath(real(found.path))):
@@ -180,47 +207,63 @@ class Process:
                 else:
                     self._add(found)
                     # Windows' own DLLs import much that only Windows knows how to find.
-                    queue += [found] if found.via != "System32" else []
-        return [*problems, *(problem for importer in visited for problem in self._versions(importer))]
+                    if found.via != "System32":
+                        queue.append(found)
+        for importer in visited:
+            problems += self._missing_versions(importer)
+        return problems
 
     def delayed(self) -> list[LoadFailure]:
         """Resolve the delay imports of all that is loaded, as their first use would."""
-        wanted = [(name, library) for library in self.libraries for name in library.linkage.delayed]
-        ours = [(name, by) for name, by in wanted if by.via != "System32" and not _API_SETS.match(name.lower())]
-        return [problem for name, by in ours for problem in self.open(name, by)]
+        problems = []
+        for library in self.libraries:
+            for name in library.linkage.delayed:
+                if library.via != "System32" and not _API_SETS.match(name.lower()):
+                    problems += self.open(name, library)
+        return problems
 
-    def _versions(self, importer: Loaded) -> Iterator[LoadFailure]:
+    def _missing_versions(self, importer: Loaded) -> Iterator[LoadFailure]:
+        """Yield a failure for each loaded library that lacks a symbol version which `importer` needs."""
         for name, versions in importer.linkage.needs_versions.items():
-            # ld.so lets a library pass that has no versions at all.
-            if (provider := self.get(name)) and (has := provider.linkage.has_versions):
-                lacking = [version for version in versions if version not in has]
-                if lacking:
-                    yield LoadFailure("version", name, importer.path, provider.path, max(lacking, key=_numbers))
+            provider = self.get(name)
+            if provider is None or not provider.linkage.has_versions:  # ld.so lets a library without versions pass
+                continue
+            if lacking := [version for version in versions if version not in provider.linkage.has_versions]:
+                yield LoadFailure("version", name, importer.path, provider.path, detail=max(lacking, key=_numbers))
 
-    def _choose(self, name: str, by: Loaded | None, places: Iterator[tuple[str, Path]]) -> Loaded | LoadFailure:
-        """Both loaders pass over a library for another processor, and stop at one that is damaged."""
+    def _first_usable(self, name: str, by: Loaded | None, places: Iterable[tuple[str, Path]]) -> Loaded | LoadFailure:
+        """Search some places for a library.
+
+        Both loaders pass over one for another processor, and stop at a damaged one.
+        """
         importer = by.path if by else None
         problem = LoadFailure("missing", name, importer)
         for via, folder in places:
-            if path := self.disk.find(folder, name, any_case=self.system == "win"):
-                linkage = self.disk.linkage(path)
-                if isinstance(linkage, str):
-                    return LoadFailure("damaged", name, importer, path, linkage)
-                if linkage.system == self.system and linkage.machine in (self.machine, None):
-                    return Loaded(name, path, linkage, via, by, folder)
-                if problem.kind == "missing":
-                    other = (
-                        "" if linkage.system == self.system else {"win": "Windows ", "linux": "Linux "}[linkage.system]
-                    )
-                    problem = LoadFailure("architecture", name, importer, path, f"{other}{linkage.machine}")
+            path = self.disk.find(folder, name, any_case=self.system == "win")
+            if path is None:
+                continue
+            linkage = self.disk.linkage(path)
+            if isinstance(linkage, str):
+                return LoadFailure("damaged", name, importer, path, detail=linkage)
+            if linkage.system == self.system and linkage.machine in (self.machine, None):
+                return Loaded(name, path, linkage, via=via, parent=by, folder=folder)
+            if problem.kind == "missing":
+                built_for = str(linkage.machine)
+                if linkage.system != self.system:
+                    built_for = f"{_SYSTEM_NAMES[linkage.system]} {built_for}"
+                problem = LoadFailure("architecture", name, importer, path, detail=built_for)
         return problem
 
     def _places(self, name: str, by: Loaded | None, home: Path | None) -> Iterator[tuple[str, Path]]:
+        """Yield the folders that the loader searches, in order, each with the name of the list that it is from."""
         return self._windows_places(home) if self.system == "win" else self._linux_places(name, by)
 
     def _windows_places(self, home: Path | None) -> Iterator[tuple[str, Path]]:
-        own = [*([home] if home else []), *([self.program.parent] if self.program else []), *self.folders]
-        yield from (("the program's folders", folder) for folder in own)
+        if home:
+            yield "the program's folders", home
+        if self.program:
+            yield "the program's folders", self.program.parent
+        yield from (("the program's folders", folder) for folder in self.folders)
         yield from (("System32", folder) for folder in self.windows_folders)
         if self.use_path or home is None:
             yield from (("PATH", folder) for folder in self.listed("PATH"))
@@ -241,6 +284,7 @@ class Process:
             yield from (("the system's folders", self.disk.root / top / folder) for top in ("", "usr"))
 
     def _ancestors(self, library: Loaded | None) -> Iterator[Loaded]:
+        """Yield a library, the chain of those that loaded it, and last the program. Their RPATHs are inherited."""
         while library:
             yield library
             library = library.parent
@@ -249,8 +293,10 @@ class Process:
 
 
 def _expand(folders: Sequence[str], library: Path) -> list[Path]:
+    """Return the folders of a run path, with $ORIGIN filled in."""
     return [Path(_ORIGIN.sub(lambda _: os.fspath(library.parent), folder)) for folder in folders]
 
 
 def _numbers(version: str) -> list[int]:
+    """Return the numbers in a symbol version such as GLIBC_2.28, for sorting."""
     return [int(number) for number in re.findall(r"\d+", version)]

@@ -10,110 +10,175 @@ import struct
 from collections.abc import Iterator
 from typing import NamedTuple
 
-NEEDED, SONAME, RPATH, RUNPATH = 1, 14, 15, 29
+# Tags of the dynamic section.
+NEEDED = 1
+SONAME = 14
+RPATH = 15
+RUNPATH = 29
+_END = 0
 _STRTAB = 5
-_LOAD, _DYNAMIC = 1, 2
-_DYNSYM, _VERDEF, _VERNEED = 11, 0x6FFFFFFD, 0x6FFFFFFE
-_WEAK_VERSION, _GLOBAL = 2, 1
+# Types of segments.
+_LOAD = 1
+_DYNAMIC = 2
+# Types of sections.
+_DYNSYM = 11
+_VERDEF = 0x6FFFFFFD
+_VERNEED = 0x6FFFFFFE
+
+_WEAK_VERSION = 2  # a flag of a needed version
+_GLOBAL = 1  # the binding of a symbol
 _MOST = 1000  # entries of one list: a corrupt count must not keep the reader circling
 _LONGEST = 1 << 20  # Bazel writes run paths of many kilobytes
 
 
+class _Segment(NamedTuple):
+    type: int
+    offset: int
+    address: int
+    size: int  # in the file
+
+
+class _Section(NamedTuple):
+    type: int
+    offset: int
+    size: int
+    link: int  # the index of the section that holds its names
+    entries: int
+
+
 class _Formats(NamedTuple):
+    """The `struct` formats that pick the fields we need out of each kind of record."""
+
     header: str  # machine; where the segments and the sections are; the size and number of each
-    segment: str  # type, offset, address, size in the file
-    section: str  # type, offset, size, link, info
-    tag: str
+    segment: str
+    section: str
+    tag: str  # tag, value
     symbol: str  # name, binding and type, section
 
 
+# By the class in the file's header: 32 or 64 bits.
 _FORMATS = {
     1: _Formats("18xH8xII6xHHHH", "III4xI", "4xI8xIIII", "iI", "I8xBxH"),
     2: _Formats("18xH12xQQ6xHHHH", "I4xQQ8xQ", "4xI16xQQII", "qQ", "IBxH16x"),
 }
+_BYTE_ORDERS = {1: "<", 2: ">"}
 
 
 class Elf:
-    """Raises ValueError, LookupError or struct.error on a damaged file."""
+    """A mapped ELF file. Any method raises ValueError, LookupError or struct.error if the file is damaged."""
 
     def __init__(self, data: mmap.mmap) -> None:
-        self._data, self._formats, self._order = data, _FORMATS[data[4]], {1: "<", 2: ">"}[data[5]]
-        self.machine, segments, sections, *sizes = self._unpack(self._formats.header, 0)
-        self._segments = [self._unpack(self._formats.segment, segments + n * sizes[0]) for n in range(sizes[1])]
-        self._sections = [self._unpack(self._formats.section, sections + n * sizes[2]) for n in range(sizes[3])]
-        if any(kind == _LOAD and offset + size > len(data) for kind, offset, _, size in self._segments):
+        self._data = data
+        self._formats = _FORMATS[data[4]]
+        self._order = _BYTE_ORDERS[data[5]]
+        header = self._unpack(self._formats.header, 0)
+        self.machine, segments_at, sections_at, segment_size, segment_count, section_size, section_count = header
+        self._segments = [
+            _Segment(*self._unpack(self._formats.segment, segments_at + index * segment_size))
+            for index in range(segment_count)
+        ]
+        self._sections = [
+            _Section(*self._unpack(self._formats.section, sections_at + index * section_size))
+            for index in range(section_count)
+        ]
+        if any(segment.type == _LOAD and segment.offset + segment.size > len(data) for segment in self._segments):
             raise ValueError("its segments run past the end of the file")
+
+    def strings(self) -> list[tuple[int, str]]:
+        """Return the entries of the dynamic section that name libraries and folders, each with its tag."""
+        tags = list(self._tags())
+        named = [(tag, value) for tag, value in tags if tag in (NEEDED, SONAME, RPATH, RUNPATH)]
+        if not named:
+            return []
+        address = next((value for tag, value in tags if tag == _STRTAB), None)
+        if address is None:
+            raise ValueError("it has no table of names")
+        names = self._file_offset(address)
+        return [(tag, self._text(names + value)) for tag, value in named]
+
+    def needed_versions(self) -> dict[str, tuple[str, ...]]:
+        """Return the symbol versions that it needs, by library. Weak ones, which may go unmet, are left out."""
+        section = self._section(_VERNEED)
+        if section is None:
+            return {}
+        names = self._sections[section.link].offset
+        needed = {}
+        for offset, count, library, first in self._chain("2xHIII", section.offset, section.entries):
+            versions = self._chain("4xH2xII", offset + first, count)
+            needed[self._text(names + library)] = tuple(
+                self._text(names + name) for _, flags, name in versions if not flags & _WEAK_VERSION
+            )
+        return needed
+
+    def defined_versions(self) -> tuple[str, ...]:
+        """Return the symbol versions that it defines."""
+        section = self._section(_VERDEF)
+        if section is None:
+            return ()
+        names = self._sections[section.link].offset
+        versions = []
+        for offset, first in self._chain("12xII", section.offset, section.entries):
+            (name,) = self._unpack("I", offset + first)
+            versions.append(self._text(names + name))
+        return tuple(versions)
+
+    def symbols(self, *, defined: bool) -> frozenset[bytes]:
+        """Return the symbols that it defines, or else those that it needs. Weak needs are left out."""
+        section = self._section(_DYNSYM)
+        if section is None:
+            return frozenset()
+        data = self._data
+        names = self._sections[section.link].offset
+        entries = struct.iter_unpack(
+            self._order + self._formats.symbol, data[section.offset : section.offset + section.size]
+        )
+        if defined:
+            starts = [names + name for name, _, home in entries if home]
+        else:
+            starts = [names + name for name, kind, home in entries if not home and kind >> 4 == _GLOBAL]
+        return frozenset(data[start : data.find(b"\0", start, start + _LONGEST)] for start in starts)
 
     def _unpack(self, form: str, offset: int) -> tuple[int, ...]:
         return struct.unpack_from(self._order + form, self._data, offset)
 
     def _text(self, offset: int) -> str:
+        """Return the zero-terminated text at an offset."""
         end = self._data.find(b"\0", offset, offset + _LONGEST)
         if end < 0:
             raise ValueError("a name has no end")
         return self._data[offset:end].decode(errors="replace")
 
-    def _tags(self) -> Iterator[tuple[int, ...]]:
+    def _file_offset(self, address: int) -> int:
+        """Return where in the file the bytes are that get loaded at an address."""
+        for segment in self._segments:
+            if segment.type == _LOAD and 0 <= address - segment.address < segment.size:
+                return segment.offset + address - segment.address
+        raise ValueError("its table of names lies outside the file")
+
+    def _tags(self) -> Iterator[tuple[int, int]]:
+        """Yield the tags of the dynamic section with their values."""
+        dynamic = next((segment for segment in self._segments if segment.type == _DYNAMIC), None)
+        if dynamic is None:
+            return
         step = struct.calcsize(self._order + self._formats.tag)
-        for offset, size in [(offset, size) for kind, offset, _, size in self._segments if kind == _DYNAMIC][:1]:
-            for place in range(offset, offset + size, step)[:_MOST]:
-                if (tag := self._unpack(self._formats.tag, place))[0] == 0:
-                    return
-                yield tag
+        for offset in range(dynamic.offset, dynamic.offset + dynamic.size, step)[:_MOST]:
+            tag, value = self._unpack(self._formats.tag, offset)
+            if tag == _END:
+                return
+            yield tag, value
 
-    def strings(self) -> list[tuple[int, str]]:
-        """The entries of the dynamic section that name libraries and folders."""
-        tags = list(self._tags())
-        named = [(tag, value) for tag, value in tags if tag in (NEEDED, SONAME, RPATH, RUNPATH)]
-        if not named:
-            return []
-        table = [value for tag, value in tags if tag == _STRTAB][0]  # noqa: RUF015 (its absence must be an IndexError)
-        places = [
-            o + table - start for kind, o, start, size in self._segments if kind == _LOAD and 0 <= table - start < size
-        ]
-        return [(tag, self._text(places[0] + value)) for tag, value in named]
-
-    def _section(self, wanted: int) -> list[tuple[int, int, int, int]]:
-        """The offset, size, number of entries and string table of the section of one type, if there is one."""
-        found = [section for section in self._sections if section[0] == wanted][:1]
-        return [(offset, size, count, self._sections[link][1]) for _, offset, size, link, count in found]
+    def _section(self, wanted: int) -> _Section | None:
+        """Return the first section of a type."""
+        return next((section for section in self._sections if section.type == wanted), None)
 
     def _chain(self, form: str, offset: int, count: int) -> Iterator[tuple[int, ...]]:
-        """Records whose last field is the distance to the next, each with its own offset in front."""
+        """Yield the records of a linked list, in which the last field is the distance to the next record.
+
+        Each comes with its own offset in front, and without that last field.
+        """
         for _ in range(min(count, _MOST)):
             *fields, step = self._unpack(form, offset)
             yield offset, *fields
             if not step:
                 return
             offset += step
-
-    def needed_versions(self) -> dict[str, tuple[str, ...]]:
-        """By library. Weak ones, which the loader does not insist on, are left out."""
-        return {
-            self._text(names + library): tuple(
-                self._text(names + name)
-                for _, flags, name in self._chain("4xH2xII", place + first, number)
-                if not flags & _WEAK_VERSION
-            )
-            for offset, _, count, names in self._section(_VERNEED)
-            for place, number, library, first in self._chain("2xHIII", offset, count)
-        }
-
-    def defined_versions(self) -> tuple[str, ...]:
-        return tuple(
-            self._text(names + self._unpack("I", place + first)[0])
-            for offset, _, count, names in self._section(_VERDEF)
-            for place, first in self._chain("12xII", offset, count)
-        )
-
-    def symbols(self, *, defined: bool) -> frozenset[bytes]:
-        """Those that it defines, or else those that it needs. A weak need may go unmet, and is left out."""
-        data = self._data
-        return frozenset(
-            data[names + name : data.find(b"\0", names + name, names + name + _LONGEST)]
-            for offset, size, _, names in self._section(_DYNSYM)
-            for name, kind, section in struct.iter_unpack(
-                self._order + self._formats.symbol, data[offset : offset + size]
-            )
-            if (section if defined else not section and kind >> 4 == _GLOBAL)
-        )

@@ -23,8 +23,15 @@ _HEADER = struct.Struct("<8xQ")  # the size of all images
 # kind, version, header size, padded size, packed size, ISA minor, ISA major, architecture, flags, unpacked size
 _IMAGE = struct.Struct("<HHIQI4xHHI8xQ8xQ")
 _IMAGE_VERSION = 0x0101
-_PTX, _CUBIN = 1, 2
-_LZ4, _ZSTD, _SPECIFIC, _FAMILY = 0x2000, 0x8000, 0x100000, 0x200000
+# Kinds of image.
+_PTX = 1
+_CUBIN = 2
+# Flags of an image.
+_LZ4 = 0x2000
+_ZSTD = 0x8000
+_SPECIFIC = 0x100000  # for one architecture alone, as sm_90a is
+_FAMILY = 0x200000  # for one family, as sm_100f is
+
 _CHUNK = 1 << 16
 _LARGEST_UNPACKED = 32 << 20
 
@@ -40,21 +47,22 @@ class Image(NamedTuple):
 
 
 def fat_binaries(file: IO[bytes]) -> Iterator[tuple[Image, ...]]:
-    """The images of each fat binary that holds a cubin or PTX. The caller may move the file's position."""
-    size, position = file.seek(0, io.SEEK_END), 0
+    """Yield the images of each fat binary that holds a cubin or PTX. The caller may move the file's position."""
+    size = file.seek(0, io.SEEK_END)
+    position = 0
     while position + len(_SIGNATURE) <= size:
         file.seek(position)
         found = file.read(_CHUNK).find(_SIGNATURE)
         if found < 0:
             position += _CHUNK - len(_SIGNATURE) + 1
             continue
-        images, position = _read(file, position + found, size)
+        images, position = _read_fat_binary(file, position + found, size)
         if images:
             yield images
 
 
-def _read(file: IO[bytes], start: int, size: int) -> tuple[tuple[Image, ...], int]:
-    """The images of the fat binary at `start`, and where to search next."""
+def _read_fat_binary(file: IO[bytes], start: int, size: int) -> tuple[tuple[Image, ...], int]:
+    """Return the images of the fat binary at `start`, and where to search next."""
     file.seek(start)
     head = file.read(_HEADER.size + 4)
     # Code that writes fat binaries holds the signature too, with no image after it.
@@ -77,17 +85,25 @@ def _read(file: IO[bytes], start: int, size: int) -> tuple[tuple[Image, ...], in
         if kind in (_PTX, _CUBIN):  # the other kinds are input for a linker, which no driver loads
             if not 10 <= arch <= 999 or packed > padded:
                 raise BinaryError(damaged)
-            suffix = "a" if flags & _SPECIFIC else "f" if flags & _FAMILY else ""
-            isa = f"{major}.{minor}" if kind == _PTX else ""
-            target = CodeTarget(Capability(*divmod(arch, 10)), suffix, kind == _PTX, isa)
-            sizes = (packed, unpacked) if flags & (_LZ4 | _ZSTD) else (padded, padded)
-            images.append(Image(target, position + header, *sizes, flags))
+            target = _target(arch, flags, ptx_isa=f"{major}.{minor}" if kind == _PTX else "")
+            stored, unpacked = (packed, unpacked) if flags & (_LZ4 | _ZSTD) else (padded, padded)
+            images.append(Image(target, offset=position + header, stored=stored, size=unpacked, flags=flags))
         position += header + padded
     return tuple(images), end
 
 
+def _target(arch: int, flags: int, ptx_isa: str) -> CodeTarget:
+    """Return what an image is compiled for. `ptx_isa` is empty for a cubin."""
+    suffix = ""
+    if flags & _SPECIFIC:
+        suffix = "a"
+    elif flags & _FAMILY:
+        suffix = "f"
+    return CodeTarget(Capability(*divmod(arch, 10)), suffix, bool(ptx_isa), ptx_isa)
+
+
 def toolkit_of(file: IO[bytes], image: Image) -> str | None:
-    """The CUDA release (major.minor) that wrote a cubin, if the cubin is small enough to unpack and says so."""
+    """Return the CUDA release (major.minor) that wrote a cubin, if it is small enough to unpack and says so."""
     if image.target.ptx or not 0 < max(image.size, image.stored) <= _LARGEST_UNPACKED:
         return None
     file.seek(image.offset)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import mmap
+import re
 import struct
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -17,11 +18,15 @@ from gpuenv._core.model import parse_version
 
 _ELF_MACHINES = {62: "x86-64", 3: "x86", 183: "arm64"}
 _PE_MACHINES = {0x8664: "x86-64", 0x14C: "x86", 0xAA64: "arm64"}
+_DOTNET_DIRECTORY = 14
+_DOTNET_FLAGS_OFFSET = 16
 _NEEDS_32_BITS = 2  # a .NET assembly's flag, also set by "Prefer 32-bit"
 
 
 @dataclass(frozen=True)
 class Linkage:
+    """A library's imports, search paths and symbol versions."""
+
     imports: tuple[str, ...]  # in the loader's order; delay-loaded DLLs come last
     glibc: str | None = None  # the newest glibc symbol version that it needs
     # What only a loader cares about. Two libraries that differ in nothing else ask for the same.
@@ -37,6 +42,7 @@ class Linkage:
 
 @contextmanager
 def _parsing() -> Iterator[None]:
+    """Turn whatever a parser raises into a BinaryError."""
     try:
         yield
     except struct.error:
@@ -46,29 +52,33 @@ def _parsing() -> Iterator[None]:
 
 
 def read_linkage(path: Path) -> Linkage:
+    """Read an ELF or PE file, or raise a BinaryError whose message does not name the file."""
     with path.open("rb") as file:
         magic = file.read(4)
     if magic != b"\x7fELF" and not magic.startswith(b"MZ"):
         raise BinaryError("it is neither an ELF nor a PE file")
     with _parsing():
-        return _elf(path) if magic == b"\x7fELF" else _pe(path)
+        return _elf_linkage(path) if magic == b"\x7fELF" else _pe_linkage(path)
 
 
 @contextmanager
 def _mapped(path: Path) -> Iterator[mmap.mmap]:
-    """pefile gets the bytes, not the path: closing a file that it opened starts a full garbage collection."""
+    """Map a file into memory.
+
+    pefile gets these bytes and not the path, since closing a file that it opened starts a full garbage collection.
+    """
     with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
         yield data
 
 
 def read_symbols(path: Path, *, defined: bool) -> frozenset[bytes]:
-    """The dynamic symbols that an ELF library defines, or else those that it needs."""
+    """Return the dynamic symbols that an ELF library defines, or else those that it needs."""
     with _parsing(), _mapped(path) as data:
         return elf.Elf(data).symbols(defined=defined)
 
 
 def read_version(path: Path) -> tuple[int, int, int, int] | None:
-    """The file version in a DLL's resources."""
+    """Return the file version in a DLL's resources."""
     with _parsing(), _mapped(path) as data:
         pe = pefile.PE(data=data, fast_load=True)
         pe.parse_data_directories([pefile.DIRECTORY_ENTRY["IMAGE_DIRECTORY_ENTRY_RESOURCE"]])
@@ -77,10 +87,13 @@ def read_version(path: Path) -> tuple[int, int, int, int] | None:
     return None
 
 
-def _elf(path: Path) -> Linkage:
+def _elf_linkage(path: Path) -> Linkage:
+    """Read the dynamic section and the symbol versions of an ELF file."""
     with _mapped(path) as data:
         library = elf.Elf(data)
-        strings, needs, has = library.strings(), library.needed_versions(), library.defined_versions()
+        strings = library.strings()
+        needs = library.needed_versions()
+        has = library.defined_versions()
 
     def texts(wanted: int) -> list[str]:
         return [text for tag, text in strings if tag == wanted]
@@ -88,11 +101,9 @@ def _elf(path: Path) -> Linkage:
     def folders(tag: int) -> tuple[str, ...]:
         return tuple(dict.fromkeys(folder for text in texts(tag) for folder in text.split(":")))
 
-    numbers = [name[6:].split(".")[:2] for names in needs.values() for name in names if name.startswith("GLIBC_")]
-    glibcs = [".".join(parts) for parts in numbers if len(parts) == 2 and all(map(str.isdecimal, parts))]
     return Linkage(
         imports=tuple(texts(elf.NEEDED)),
-        glibc=max(glibcs, key=parse_version, default=None),
+        glibc=_newest_glibc(needs),
         machine=_ELF_MACHINES.get(library.machine, f"machine {library.machine}"),
         soname=next(iter(texts(elf.SONAME)), None),
         rpath=folders(elf.RPATH),
@@ -102,18 +113,40 @@ def _elf(path: Path) -> Linkage:
     )
 
 
-def _pe(path: Path) -> Linkage:
-    tables = ("DIRECTORY_ENTRY_IMPORT", "DIRECTORY_ENTRY_DELAY_IMPORT")
+def _newest_glibc(needs: Mapping[str, tuple[str, ...]]) -> str | None:
+    """Return the newest glibc among some needed symbol versions, as major.minor."""
+    releases = []
+    for versions in needs.values():
+        for version in versions:
+            if found := re.fullmatch(r"GLIBC_([0-9]+\.[0-9]+)(\..*)?", version):
+                releases.append(found[1])
+    return max(releases, key=parse_version, default=None)
+
+
+def _pe_linkage(path: Path) -> Linkage:
+    """Read the import tables of a DLL or a Windows program."""
     with _mapped(path) as data:
         pe = pefile.PE(data=data, fast_load=True)
         # pefile is lenient, and half a DLL must not pass for one without GPU code.
         ends = [section.PointerToRawData + section.SizeOfRawData for section in pe.sections]
         if len(ends) < max(1, pe.FILE_HEADER.NumberOfSections) or max(ends) > path.stat().st_size:
             raise ValueError("its sections run past the end of the file")
-        pe.parse_data_directories([pefile.DIRECTORY_ENTRY[f"IMAGE_{table}"] for table in tables])
-        imports, delayed = (tuple(entry.dll.decode() for entry in getattr(pe, table, ())) for table in tables)
-        machine: str | None = _PE_MACHINES.get(pe.FILE_HEADER.Machine, hex(pe.FILE_HEADER.Machine))
-        managed = [d.VirtualAddress for d in pe.OPTIONAL_HEADER.DATA_DIRECTORY[14:15] if d.VirtualAddress]
-        if machine == "x86" and managed and not pe.get_dword_at_rva(managed[0] + 16) & _NEEDS_32_BITS:
-            machine = None
-        return Linkage((*imports, *delayed), system="win", machine=machine, delayed=delayed)
+        imports = _imported_dlls(pe, "DIRECTORY_ENTRY_IMPORT")
+        delayed = _imported_dlls(pe, "DIRECTORY_ENTRY_DELAY_IMPORT")
+        return Linkage((*imports, *delayed), system="win", machine=_pe_machine(pe), delayed=delayed)
+
+
+def _imported_dlls(pe: pefile.PE, table: str) -> tuple[str, ...]:
+    pe.parse_data_directories([pefile.DIRECTORY_ENTRY[f"IMAGE_{table}"]])
+    return tuple(entry.dll.decode() for entry in getattr(pe, table, ()))
+
+
+def _pe_machine(pe: pefile.PE) -> str | None:
+    """Return the processor that a PE file is for, or None for a .NET assembly that runs on any."""
+    machine = _PE_MACHINES.get(pe.FILE_HEADER.Machine, hex(pe.FILE_HEADER.Machine))
+    directories = pe.OPTIONAL_HEADER.DATA_DIRECTORY
+    if machine == "x86" and len(directories) > _DOTNET_DIRECTORY:  # such an assembly is marked as x86
+        header = directories[_DOTNET_DIRECTORY].VirtualAddress
+        if header and not pe.get_dword_at_rva(header + _DOTNET_FLAGS_OFFSET) & _NEEDS_32_BITS:
+            return None
+    return machine

@@ -27,8 +27,7 @@ from gpuenv._catalog.database.schema import (
 )
 from gpuenv._catalog.harvest.recipes import Probe
 from gpuenv._core.model import major
-
-_LAST_SUFFIXED = 12  # later wheels of the toolkit share one folder, and do not have their CUDA in their names
+from gpuenv._core.nvidia.package_names import LAST_SUFFIXED, wheel_name
 
 
 @dataclass(frozen=True)
@@ -42,18 +41,13 @@ class Component:
 
     def package(self, cuda: str) -> str:
         """Return the name of its wheel for a CUDA release."""
-        if self._is_suffixed(cuda):
-            return f"nvidia-{self.wheel}-cu{major(cuda)}"
-        return f"nvidia-{self.wheel}"
+        return wheel_name(self.wheel, major(cuda), separate=self.separate)
 
     def folder(self, cuda: str, system: str) -> str:
         """Return where its wheel puts it, under site-packages."""
-        if self._is_suffixed(cuda):
+        if self.separate or major(cuda) <= LAST_SUFFIXED:  # later wheels of the toolkit share one folder
             return f"nvidia/{self.wheel.replace('-', '_')}/{'bin' if system == 'win' else 'lib'}"
         return f"nvidia/cu{major(cuda)}/{'bin/x86_64' if system == 'win' else 'lib'}"
-
-    def _is_suffixed(self, cuda: str) -> bool:
-        return self.separate or major(cuda) <= _LAST_SUFFIXED
 
 
 class Parts(CitedRow):

@@ -24,18 +24,21 @@ from gpuenv._core.model import PLATFORMS, parse_version
 
 
 def measure_file(path: Path, source: str = "pypi", *, recipes: HarvestRecipes | None = None) -> Record:
-    """The record of one file. `source` says where a wheel is offered; a conda package's is always conda."""
+    """Return the record of one file. `source` says where a wheel is offered; a conda package's is always conda."""
     recipes = recipes or load_recipes()
     if not path.name.endswith((".whl", ".conda", ".tar.bz2")):
         raise InputError(f"{path} is not a wheel or a conda package (.whl, .conda or .tar.bz2).")
     file, digest = open_local(path, None)
     with file:
-        record = _wheel(path, file, source, recipes) if path.suffix == ".whl" else _conda(path, recipes)
+        if path.suffix == ".whl":
+            record = _measure_wheel(path, file, source, recipes)
+        else:
+            record = _measure_conda_package(path, recipes)
     return replace(record, sha256=digest, size=path.stat().st_size)
 
 
 def open_local(path: Path, sha256: str | None) -> tuple[IO[bytes], str]:
-    """The file and its hash, which is computed unless an index has given it."""
+    """Open a file, and return it with its hash, which is computed unless an index has given it."""
     try:
         file = path.open("rb")
         return file, sha256 or hashlib.file_digest(file, "sha256").hexdigest()
@@ -44,9 +47,8 @@ def open_local(path: Path, sha256: str | None) -> tuple[IO[bytes], str]:
 
 
 def listed_record(framework: str, source: str, parts: Sequence[PublishedWheels]) -> Record:
-    """What the file names say about a distribution and its companions, all of which must be installable."""
+    """Return what the file names say of a distribution and its companions, all of which must be installable."""
     wheel = parts[0].wheel
-    limits = [part.pythons for part in parts if part.pythons]
     floor = max((part.floor for part in parts if part.floor), key=parse_version, default=None)
     return Record(
         framework=framework,
@@ -58,13 +60,22 @@ def listed_record(framework: str, source: str, parts: Sequence[PublishedWheels])
         sha256=wheel.link.sha256 or "",
         variant=wheel.variant,
         yanked=any(part.yanked for part in parts),
-        pythons=tuple(python for python in next(iter(limits), ()) if all(python in limit for limit in limits)),
+        pythons=_common_pythons(parts),
         glibc=floor if wheel.platform.startswith("linux") else None,
         macos=floor if wheel.platform.startswith("osx") else None,
     )
 
 
-def _wheel(path: Path, file: IO[bytes], source: str, recipes: HarvestRecipes) -> Record:
+def _common_pythons(parts: Sequence[PublishedWheels]) -> tuple[str, ...]:
+    """Return the Pythons that all the parts have a wheel for. It is empty if none of them is limited."""
+    limits = [part.pythons for part in parts if part.pythons]
+    if not limits:
+        return ()
+    return tuple(python for python in limits[0] if all(python in limit for limit in limits))
+
+
+def _measure_wheel(path: Path, file: IO[bytes], source: str, recipes: HarvestRecipes) -> Record:
+    """Measure a wheel, after finding by its name which framework and platform it is for."""
     archive = WheelArchive(path.name, file)
     link = Link(path.name, path.absolute().as_uri(), requires_python=metadata_of_wheel(archive).requires_python)
     found = offers(parse_wheels(link, recipes.pythons))
@@ -81,12 +92,16 @@ def _wheel(path: Path, file: IO[bytes], source: str, recipes: HarvestRecipes) ->
     raise InputError(f"{wheel.package} is not part of a framework that gpuenv knows.")
 
 
-def _conda(path: Path, recipes: HarvestRecipes) -> Record:
+def _measure_conda_package(path: Path, recipes: HarvestRecipes) -> Record:
+    """Measure a conda package, after finding in its index.json which framework and platform it is for."""
     archive = CondaArchive(path)
     try:
         index = parse_json(read_member(archive, "info/index.json"), path.name)
-        name, platform, build = str(index["name"]), index["subdir"], str(index["build"])
-        version, depends = parse_version(index["version"]).public, [spec.strip() for spec in index.get("depends", ())]
+        name = str(index["name"])
+        platform = index["subdir"]
+        build = str(index["build"])
+        version = parse_version(index["version"]).public
+        depends = [spec.strip() for spec in index.get("depends", ())]
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise BinaryError(f"Cannot read {path.name}: its info/index.json is invalid ({error!r}).") from None
     recipe = next((recipe for recipe in recipes.frameworks.values() if name in recipe.conda), None)
@@ -96,6 +111,7 @@ def _conda(path: Path, recipes: HarvestRecipes) -> Record:
         raise InputError(f"{path.name} is for {platform}, which is not one of {', '.join(PLATFORMS)}.")
 
     def needs(pattern: str) -> str | None:
+        """Return the first group of a pattern in the first dependency that it matches."""
         return next((found[1] for spec in depends if (found := re.match(pattern, spec))), None)
 
     python = needs(r"python_abi (\d+\.\d+)")
@@ -112,5 +128,5 @@ def _conda(path: Path, recipes: HarvestRecipes) -> Record:
         glibc=needs(r"__glibc >=(\d+\.\d+)"),
         macos=needs(r"__osx >=(\d+\.\d+)"),
     )
-    tracked = [spec for spec in depends if recipes.is_tracked(spec.partition(" ")[0])]
-    return measure(listed, None, [archive], list(conda_requirements(tracked)), recipes)
+    tracked = [requirement for requirement in conda_requirements(depends) if recipes.is_tracked(requirement.name)]
+    return measure(listed, None, [archive], tracked, recipes)

@@ -3,23 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
+from gpuenv._base.errors import InputError
 from gpuenv._catalog.binaries.archives import Archive
 from gpuenv._catalog.binaries.errors import BinaryError
 from gpuenv._catalog.harvest.recipes import HarvestRecipes
 from gpuenv._catalog.wheel_metadata import metadata_of_wheel
-
-_MARKERS = ("os_name", "sys_platform", "platform_system", "platform_machine")
-_ENVIRONMENTS = {
-    "linux-64": ("posix", "linux", "Linux", "x86_64"),
-    "linux-aarch64": ("posix", "linux", "Linux", "aarch64"),
-    "win-64": ("nt", "win32", "Windows", "AMD64"),
-    "osx-arm64": ("posix", "darwin", "Darwin", "arm64"),
-    "osx-64": ("posix", "darwin", "Darwin", "x86_64"),
-}
+from gpuenv._core.conda_spec import parse_conda_spec
+from gpuenv._core.markers import marker_environment
 
 
 def wheel_requirements(archive: Archive, recipes: HarvestRecipes) -> list[Requirement]:
@@ -31,26 +26,21 @@ def wheel_requirements(archive: Archive, recipes: HarvestRecipes) -> list[Requir
 
 
 def applying(requirements: Iterable[Requirement], platform: str, pythons: Sequence[str], extra: str) -> tuple[str, ...]:
-    """Those that hold on a platform for every one of `pythons`, without their markers and URLs."""
-    base = dict(zip(_MARKERS, _ENVIRONMENTS[platform], strict=True)) | {"extra": extra}
-    environments = [base | {"python_version": python, "python_full_version": f"{python}.99"} for python in pythons]
-    return tuple(
-        dict.fromkeys(
-            canonicalize_name(r.name) + (f"[{','.join(sorted(r.extras))}]" if r.extras else "") + str(r.specifier)
-            for r in requirements
-            if r.marker is None or all(r.marker.evaluate(environment) for environment in environments)
-        )
-    )
+    """Return the requirements that hold on a platform for every one of `pythons`, without markers and URLs."""
+    environments = [marker_environment(platform, python, extra=extra) for python in pythons]
+    texts = []
+    for requirement in requirements:
+        marker = requirement.marker
+        if marker is None or all(marker.evaluate(environment) for environment in environments):
+            extras = f"[{','.join(sorted(requirement.extras))}]" if requirement.extras else ""
+            texts.append(f"{canonicalize_name(requirement.name)}{extras}{requirement.specifier}")
+    return tuple(dict.fromkeys(texts))
 
 
 def conda_requirements(depends: Iterable[str]) -> Iterator[Requirement]:
-    """conda's match specs as requirements. Build strings are dropped, as is a version that PEP 440 cannot express."""
-    for spec in depends:
-        name, _, rest = spec.partition(" ")
-        versions = rest.partition(" ")[0]
-        for text in (name + ("==" if versions[:1].isdigit() else "") + versions, name):
-            try:
-                yield Requirement(text)
-                break
-            except InvalidRequirement:
-                continue
+    """Yield conda's match specs as requirements. Build strings go, as does a version that PEP 440 cannot express."""
+    for text in depends:
+        with suppress(InputError, InvalidRequirement):  # a virtual package, such as __glibc, has no such name
+            spec = parse_conda_spec(text)
+            specifier = spec.specifiers[0] if len(spec.specifiers) == 1 else ""
+            yield Requirement(spec.name + specifier)

@@ -18,7 +18,7 @@ from gpuenv._core.model import parse_version
 def find_offers(
     client: HttpClient, recipes: HarvestRecipes, source: str, indexes: Sequence[str], name: str
 ) -> list[PublishedWheels]:
-    """A distribution's final releases. As for the resolver, only the first index that has it counts."""
+    """Return a distribution's final releases. As for the resolver, only the first index that has it counts."""
     for index in indexes:
         listed = list(dict.fromkeys(_wheels(client, recipes, source, index.rstrip("/"), name)))
         wheels = [
@@ -34,43 +34,50 @@ def find_offers(
 
 
 def _wheels(client: HttpClient, recipes: HarvestRecipes, source: str, index: str, name: str) -> Iterator[Wheel]:
-    def at(url: str, folder: str | None) -> list[Wheel]:
+    """Yield a distribution's wheels on one index. PyTorch's index has a folder for each variant, such as cu126."""
+
+    def wheels_at(url: str, folder: str | None) -> list[Wheel]:
         links = list_files(client, url, name, forbidden_is_absent=source in recipes.folders)
         return [wheel for link in links for wheel in parse_wheels(link, recipes.pythons, folder)]
 
-    is_folder = recipes.folders.get(source)
-    if is_folder is None:
-        yield from at(index, None)
+    folder_name = recipes.folders.get(source)
+    if folder_name is None:
+        yield from wheels_at(index, None)
         return
-    if is_folder.fullmatch(last := index.rpartition("/")[2]):
-        pages = {last: index}
+    last_part = index.rpartition("/")[2]
+    if folder_name.fullmatch(last_part):  # the address is that of one folder
+        pages = {last_part: index}
     else:
         # The root may list the folders; its page of all variants reveals them too.
         names = {link.filename for link in list_page(client, f"{index}/", True)}
-        names |= {wheel.variant for wheel in at(index, None) if wheel.variant}
-        pages = {folder: f"{index}/{folder}" for folder in sorted(filter(is_folder.fullmatch, names))}
+        names |= {wheel.variant for wheel in wheels_at(index, None) if wheel.variant}
+        pages = {folder: f"{index}/{folder}" for folder in sorted(filter(folder_name.fullmatch, names))}
     for folder, url in pages.items():
-        # A CUDA folder also links to CPU wheels for Arm and macOS, which carry no local version.
-        yield from (wheel for wheel in at(url, folder) if wheel.variant == folder and _belongs(wheel))
+        yield from (wheel for wheel in wheels_at(url, folder) if _belongs_in(wheel, folder))
 
 
-def _belongs(wheel: Wheel) -> bool:
-    return "+" in wheel.link.filename or wheel.variant == "cpu"
+def _belongs_in(wheel: Wheel, folder: str) -> bool:
+    """Tell whether a wheel is of a folder's variant. A CUDA folder also links to CPU wheels for Arm and macOS."""
+    return wheel.variant == folder and ("+" in wheel.link.filename or folder == "cpu")
 
 
-def thin(found: Sequence[PublishedWheels], since: date) -> list[PublishedWheels]:
-    """Every release uploaded since a date, or at an unknown one, and of earlier ones the last patch of each minor."""
+def thin_out(found: Sequence[PublishedWheels], since: date) -> list[PublishedWheels]:
+    """Keep every release uploaded since a date or at an unknown one, and of earlier ones each minor's last patch."""
 
     def series(offer: PublishedWheels) -> tuple[object, ...]:
         return parse_version(offer.wheel.version).release[:2], offer.wheel.variant, offer.wheel.platform
 
-    last = {series(o): o for o in sorted(found, key=lambda o: (not o.yanked, parse_version(o.wheel.version)))}
-    recent = since.isoformat()
-    return [o for o in found if last[series(o)] is o or (o.wheel.link.uploaded or recent) >= recent]
+    def is_recent(offer: PublishedWheels) -> bool:
+        uploaded = offer.wheel.link.uploaded
+        return not uploaded or uploaded >= since.isoformat()
+
+    best_last = sorted(found, key=lambda offer: (not offer.yanked, parse_version(offer.wheel.version)))
+    last_patch = {series(offer): offer for offer in best_last}
+    return [offer for offer in found if last_patch[series(offer)] is offer or is_recent(offer)]
 
 
 def newest_version(links: Iterable[Link]) -> str | None:
-    """The newest final release that is not yanked, among wheels and source distributions."""
+    """Return the newest final release that is not yanked, among wheels and source distributions."""
     versions: list[Version] = []
     for link in links:
         parse = parse_wheel_filename if link.filename.endswith(".whl") else parse_sdist_filename

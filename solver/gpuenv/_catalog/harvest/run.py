@@ -6,16 +6,17 @@ import io
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import IO
 
 from packaging.utils import canonicalize_name
 
 from gpuenv._base.errors import GpuenvError, InputError, OutsideError
 from gpuenv._base.http import HttpClient
 from gpuenv._base.index_config import pip_settings
-from gpuenv._base.remote_file import open_remote
+from gpuenv._base.remote_file import RemoteFile, open_remote
 from gpuenv._base.simple_index import Link, list_files, local_path
 from gpuenv._base.threads import as_finished
 from gpuenv._catalog.binaries.archives import WheelArchive
@@ -26,7 +27,7 @@ from gpuenv._catalog.harvest.local import listed_record, open_local
 from gpuenv._catalog.harvest.measure import measure
 from gpuenv._catalog.harvest.metadata import wheel_requirements
 from gpuenv._catalog.harvest.recipes import Distribution, HarvestRecipe, HarvestRecipes, load_recipes
-from gpuenv._catalog.harvest.releases import find_offers, newest_version, thin
+from gpuenv._catalog.harvest.releases import find_offers, newest_version, thin_out
 from gpuenv._catalog.harvest.wheels import PublishedWheels
 from gpuenv._core.model import matches, parse_version
 
@@ -36,6 +37,8 @@ WHEEL_SOURCES = ("pypi", "pytorch", "nvidia")
 
 @dataclass(frozen=True)
 class Progress:
+    """How far a harvest has come."""
+
     artifact: str  # the wheel that this report is about
     done: int  # wheels finished, measured or not
     total: int
@@ -44,16 +47,20 @@ class Progress:
 
 @dataclass(frozen=True)
 class Harvest:
+    """The result of a harvest."""
+
     records: tuple[Record, ...]  # new or changed
     failures: tuple[GpuenvError, ...]  # one for each wheel that could not be measured; the next run tries it again
 
 
 @dataclass(frozen=True)
-class _Job:
+class _MeasureJob:
+    """One release on one platform that is to be measured."""
+
     listed: Record
     offers: tuple[PublishedWheels, ...]  # the distribution's own, then its companions'
     distribution: Distribution
-    previous: Record | None = None
+    previous: Record | None = None  # the release before it, whose layout it is compared with
 
 
 def harvest(
@@ -82,79 +89,97 @@ def harvest(
     except ValueError:
         raise InputError(f"{versions!r} is not a version specifier such as >=2.10.") from None
     recipes = recipes or load_recipes()
-    recipe, before = recipes.recipe(framework), {record.key: record for record in known}
-    records, failures, jobs = [], [], []
+    recipe = recipes.recipe(framework)
+    before = {record.key: record for record in known}
+    relisted = []
+    jobs = []
     with ExitStack() as stack:
         if client is None:
-            client = HttpClient(pip_settings())
-            stack.callback(client.close)
-        for distribution in recipe.distributions:
-            for job in _jobs(client, recipes, recipe, distribution, source, index_urls, versions):
-                if platforms and job.listed.platform not in platforms:
-                    continue
-                old = before.get(job.listed.key)
-                if old is None or not _still_offered(old, job.offers[0]):
-                    jobs.append(replace(job, previous=predecessor(job.listed, before.values())))
-                elif (fresh := _relisted(old, job.listed)) != old:
-                    records.append(fresh)
-                    on_record(fresh)
+            client = stack.enter_context(closing(HttpClient(pip_settings())))
+        for job in _jobs(client, recipes, recipe, source=source, indexes=index_urls, versions=versions):
+            if platforms and job.listed.platform not in platforms:
+                continue
+            old = before.get(job.listed.key)
+            if old is None or not _still_offered(old, job.offers[0]):
+                jobs.append(replace(job, previous=predecessor(job.listed, before.values())))
+            elif (fresh := _relisted(old, job.listed)) != old:
+                relisted.append(fresh)
+                on_record(fresh)
         jobs.sort(key=lambda job: parse_version(job.listed.version), reverse=True)
-        meter = _Meter(len(jobs), on_progress)
-        stack.callback(meter.stop.set)  # so that no gigabyte is fetched after an interrupt
-        work = partial(_measure, client, recipes, meter=meter)
-        for index, future in stack.enter_context(closing(as_finished(work, jobs, _AT_A_TIME))):
-            try:
-                record = future.result()
-            except GpuenvError as error:
-                failures.append(error)
-            else:
-                records.append(record)
-                on_record(record)
-            meter.report(jobs[index].listed.artifact, done=1)
+        measured = _measure_all(client, recipes, jobs, on_progress=on_progress, on_record=on_record)
+    return Harvest((*relisted, *measured.records), measured.failures)
+
+
+def _measure_all(
+    client: HttpClient,
+    recipes: HarvestRecipes,
+    jobs: Sequence[_MeasureJob],
+    *,
+    on_progress: Callable[[Progress], None],
+    on_record: Callable[[Record], None],
+) -> Harvest:
+    """Measure wheels in threads, a few at a time."""
+    records = []
+    failures = []
+    meter = _ProgressMeter(len(jobs), on_progress)
+    try:
+        with closing(as_finished(partial(_measure, client, recipes, meter=meter), jobs, _AT_A_TIME)) as outcomes:
+            for index, outcome in outcomes:
+                try:
+                    record = outcome.result()
+                except GpuenvError as error:
+                    failures.append(error)
+                else:
+                    records.append(record)
+                    on_record(record)
+                meter.report(jobs[index].listed.artifact, done=1)
+    finally:
+        meter.stop.set()  # so that no gigabyte is fetched after an interrupt
     return Harvest(tuple(records), tuple(failures))
 
 
 def newest_release(distribution: str, index_urls: Sequence[str], *, client: HttpClient | None = None) -> str | None:
-    """The newest final release on the first index that has any. An index that fails is passed over."""
+    """Return the newest final release on the first index that has any. An index that fails is passed over."""
     with ExitStack() as stack:
         if client is None:
             client = HttpClient(pip_settings(), attempts=1, timeout=5)
             stack.callback(client.close)
-        links: list[Link] = []
         for index in index_urls:
-            try:
-                links = links or list_files(client, index, distribution)
-            except GpuenvError:
-                continue
-    return newest_version(links)
+            with suppress(GpuenvError):
+                if links := list_files(client, index, distribution):
+                    return newest_version(links)
+    return None
 
 
 def _jobs(
     client: HttpClient,
     recipes: HarvestRecipes,
     recipe: HarvestRecipe,
-    distribution: Distribution,
+    *,
     source: str,
     indexes: Sequence[str],
     versions: str,
-) -> Iterator[_Job]:
-    found = find_offers(client, recipes, source, indexes, distribution.name)
-    # A wheel for any platform can complete a build, and never is one.
-    # Old patches are thinned out only afterwards, so one that is asked for by version is measured.
-    wanted = f"{distribution.versions},{versions}"
-    found = [o for o in found if matches(o.wheel.version, wanted) and not o.wheel.is_pure]
-    companions = [
-        {offer.key: offer for offer in find_offers(client, recipes, source, indexes, name)}
-        for name in (distribution.companions if found else ())
-    ]
-    for offer in found if recipe.every_release else thin(found, recipes.every_release_since):
-        if all(offer.key in others for others in companions):  # else it cannot be installed
-            offers = (offer, *(others[offer.key] for others in companions))
-            yield _Job(listed_record(recipe.framework, source, offers), offers, distribution)
+) -> Iterator[_MeasureJob]:
+    """Yield a job for each release and platform of a framework that is worth measuring and can be installed."""
+    offers_of = partial(find_offers, client, recipes, source, indexes)
+    for distribution in recipe.distributions:
+        wanted = f"{distribution.versions},{versions}"
+        # A wheel for any platform can complete a build, and never is one.
+        found = [offer for offer in offers_of(distribution.name) if not offer.wheel.is_pure]
+        found = [offer for offer in found if matches(offer.wheel.version, wanted)]
+        if not found:
+            continue
+        if not recipe.every_release:  # only now, so that an old patch which is asked for by version is measured
+            found = thin_out(found, recipes.every_release_since)
+        companions = [{offer.key: offer for offer in offers_of(name)} for name in distribution.companions]
+        for offer in found:
+            if all(offer.key in companion for companion in companions):
+                offers = (offer, *(companion[offer.key] for companion in companions))
+                yield _MeasureJob(listed_record(recipe.framework, source, offers), offers, distribution)
 
 
 def _still_offered(record: Record, offer: PublishedWheels) -> bool:
-    """Whether the measured file is still what an installer gets: not replaced, nor outdone by a rebuild."""
+    """Tell whether the measured file is still what an installer gets: not replaced, nor outdone by a rebuild."""
     return any(
         wheel.link.filename == record.artifact
         and wheel.link.sha256 in (None, record.sha256)
@@ -164,16 +189,21 @@ def _still_offered(record: Record, offer: PublishedWheels) -> bool:
 
 
 def _relisted(old: Record, listed: Record) -> Record:
+    """Update a record with what can change on an index without a new file to measure."""
     return replace(old, pythons=listed.pythons, glibc=listed.glibc, macos=listed.macos, yanked=listed.yanked)
 
 
-class _Meter:
+class _ProgressMeter:
+    """Adds up the progress of several threads, and stops them once `stop` is set."""
+
     def __init__(self, total: int, on_progress: Callable[[Progress], None]) -> None:
         self.stop = threading.Event()
-        self._lock, self._on_progress = threading.Lock(), on_progress
-        self._state = Progress("", 0, total, 0)
+        self._lock = threading.Lock()
+        self._on_progress = on_progress
+        self._state = Progress(artifact="", done=0, total=total, fetched=0)
 
     def report(self, artifact: str, *, done: int = 0, fetched: int = 0) -> None:
+        """Count finished wheels and fetched bytes, or raise CancelledError if the harvest has been stopped."""
         if self.stop.is_set():
             raise CancelledError
         with self._lock:
@@ -182,21 +212,20 @@ class _Meter:
             self._on_progress(self._state)
 
 
-def _measure(client: HttpClient, recipes: HarvestRecipes, job: _Job, meter: _Meter) -> Record:
+def _measure(client: HttpClient, recipes: HarvestRecipes, job: _MeasureJob, meter: _ProgressMeter) -> Record:
+    """Open a job's wheels and return their record."""
+
     def on_bytes(count: int) -> None:
         meter.report(job.listed.artifact, fetched=count)
 
     on_bytes(0)
-    archives, hashes, size = [], {}, 0
+    archives = []
+    hashes = {}
+    size = 0
     with ExitStack() as stack:
-        for link in (offer.wheel.link for offer in job.offers):
-            path = local_path(link.url)
-            try:
-                file, digest = (
-                    open_local(path, link.sha256) if path else open_remote(client, link.url, link.sha256, on_bytes)
-                )
-            except OSError as error:
-                raise OutsideError(f"Cannot store {link.filename}: {error.strerror or error}.") from None
+        for offer in job.offers:
+            link = offer.wheel.link
+            file, digest = _open_wheel(client, link, on_bytes)
             stack.callback(file.close)
             size += file.seek(0, io.SEEK_END)
             hashes[link.filename] = digest
@@ -204,9 +233,20 @@ def _measure(client: HttpClient, recipes: HarvestRecipes, job: _Job, meter: _Met
         listed = replace(job.listed, sha256=hashes.pop(job.listed.artifact), companions=hashes, size=size)
         requirements = wheel_requirements(archives[0], recipes)
         for companion in archives[1:]:
-            required = wheel_requirements(companion, recipes)
-            requirements += [r for r in required if recipes.nvidia_packages.fullmatch(canonicalize_name(r.name))]
+            for requirement in wheel_requirements(companion, recipes):
+                if recipes.nvidia_packages.fullmatch(canonicalize_name(requirement.name)):
+                    requirements.append(requirement)
         record = measure(listed, job.distribution, archives, requirements, recipes)
         if job.previous:
             check_layout(record, job.previous, archives, recipes.recipe(record.framework))
         return record
+
+
+def _open_wheel(client: HttpClient, link: Link, on_bytes: Callable[[int], None]) -> tuple[IO[bytes] | RemoteFile, str]:
+    """Open a wheel on disk or on a server, and return it with its hash."""
+    try:
+        if path := local_path(link.url):
+            return open_local(path, link.sha256)
+        return open_remote(client, link.url, link.sha256, on_bytes)
+    except OSError as error:
+        raise OutsideError(f"Cannot store {link.filename}: {error.strerror or error}.") from None

@@ -34,7 +34,7 @@ def add_records(folder: Path, records: Iterable[Record]) -> None:
 
 def write_records(folder: Path, framework: str, records: Iterable[Record]) -> None:
     """Replace a framework's file. A reader sees the old file or the new one, never a part."""
-    rows = ",\n".join(_format(record) for record in merge_records(records))
+    rows = ",\n".join(_format_record(record) for record in merge_records(records))
     text = f'{{"schema": {SCHEMA}, "framework": {json.dumps(framework)}, "records": [\n{rows}\n]}}\n'
     try:
         with drafting(folder / f"{framework}.json") as draft:
@@ -43,28 +43,42 @@ def write_records(folder: Path, framework: str, records: Iterable[Record]) -> No
         raise _unwritable(folder, error) from None
 
 
-def _fields(**values: object) -> str:
-    """The members of a JSON object, leaving out empty ones."""
+def _members(**values: object) -> str:
+    """Return the members of a JSON object without its braces, leaving out empty ones."""
     return json.dumps({name: value for name, value in values.items() if value})[1:-1]
 
 
-def _library(library: MeasuredLibrary) -> str:
-    counts = sorted((-count, " ".join(map(str, sorted(targets)))) for targets, count in library.code)
-    code = {targets: -count for count, targets in counts}
+def _format_library(library: MeasuredLibrary) -> str:
+    """Return a library as one line of JSON, with its commonest targets first."""
+    counts = {" ".join(map(str, sorted(targets))): count for targets, count in library.code}
+    code = dict(sorted(counts.items(), key=lambda item: (-item[1], item[0])))
     imports = " ".join(library.imports)
-    return (
-        "{" + _fields(name=library.name, toolkit=library.toolkit, glibc=library.glibc, code=code, imports=imports) + "}"
-    )
+    members = _members(name=library.name, toolkit=library.toolkit, glibc=library.glibc, code=code, imports=imports)
+    return "{" + members + "}"
 
 
-def _format(r: Record) -> str:
-    """A few lines to a record, so that a yank or a new Python changes one short line."""
+def _format_record(record: Record) -> str:
+    """Return a record as a few lines of JSON, so that a yank or a new Python changes one short line."""
     lines = [
-        _fields(package=r.package, version=r.version, variant=r.variant, platform=r.platform, source=r.source),
-        _fields(artifact=r.artifact, sha256=r.sha256, companions=dict(r.companions), size=r.size),
-        _fields(cuda=r.cuda, cudnn=r.cudnn, pythons=" ".join(r.pythons), glibc=r.glibc, macos=r.macos, yanked=r.yanked),
-        _fields(requires=r.requires, extras=dict(r.extras)),
-        _fields(owns={folder: " ".join(names) for folder, names in r.owns.items()}),
-        '"libraries": [\n  ' + ",\n  ".join(map(_library, r.libraries)) + "]" if r.libraries else "",
+        _members(
+            package=record.package,
+            version=record.version,
+            variant=record.variant,
+            platform=record.platform,
+            source=record.source,
+        ),
+        _members(artifact=record.artifact, sha256=record.sha256, companions=dict(record.companions), size=record.size),
+        _members(
+            cuda=record.cuda,
+            cudnn=record.cudnn,
+            pythons=" ".join(record.pythons),
+            glibc=record.glibc,
+            macos=record.macos,
+            yanked=record.yanked,
+        ),
+        _members(requires=record.requires, extras=dict(record.extras)),
+        _members(owns={folder: " ".join(names) for folder, names in record.owns.items()}),
     ]
-    return "{" + ",\n ".join(filter(None, lines)) + "}"
+    if record.libraries:
+        lines.append('"libraries": [\n  ' + ",\n  ".join(map(_format_library, record.libraries)) + "]")
+    return "{" + ",\n ".join(line for line in lines if line) + "}"

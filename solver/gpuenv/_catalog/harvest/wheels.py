@@ -1,4 +1,4 @@
-"""What wheel names say: which platforms, Pythons and system releases a release can be installed on. No I/O."""
+"""What wheel names say: which platforms, Pythons and system releases a release can be installed on."""
 
 from __future__ import annotations
 
@@ -40,6 +40,7 @@ class Wheel:
 
     @property
     def is_pure(self) -> bool:
+        """Whether it is for any platform, and so holds no native code."""
         return self.link.filename.endswith("-any.whl")
 
 
@@ -54,6 +55,7 @@ class PublishedWheels:
 
     @property
     def wheel(self) -> Wheel:
+        """The wheel to measure."""
         return self.wheels[0]
 
     @property
@@ -62,30 +64,46 @@ class PublishedWheels:
 
 
 def parse_wheels(link: Link, pythons: Sequence[str], folder: str | None = None) -> Iterator[Wheel]:
-    """A file once for each of our platforms that it serves. `pythons` are the minors that `abi3` and `py3` can mean."""
+    """Yield a file once for each of our platforms that it serves.
+
+    `pythons` are the minors that `abi3` and `py3` can mean. `folder` is the variant of a wheel that has no local
+    version.
+    """
     try:
         package, version, build, tags = parse_wheel_filename(link.filename)
     except (InvalidWheelFilename, InvalidVersion):
         return
     for platform, pattern in _PLATFORMS.items():
         fitting = [tag for tag in tags if tag.platform == "any" or re.fullmatch(pattern, tag.platform)]
-        minors = {minor for tag in fitting for minor in _pythons(tag, pythons)}
-        if usable := sorted((minor for minor in minors if _allows(link.requires_python, minor)), key=parse_version):
-            floors = [floor for tag in fitting if (floor := _floor(tag.platform))]
-            universal = any(tag.interpreter == "py3" for tag in fitting) and _allows(link.requires_python, pythons[0])
-            yield Wheel(
-                link=link,
-                package=package,
-                version=version.public,
-                variant=version.local or folder,
-                platform=platform,
-                build=build,
-                pythons=() if universal and len(usable) == len(minors) else tuple(usable),
-                floor=min(floors, key=parse_version, default=None),
-            )
+        usable = _usable_pythons(fitting, link.requires_python, pythons)
+        if usable is None:
+            continue
+        floors = [floor for tag in fitting if (floor := _floor_of_tag(tag.platform))]
+        yield Wheel(
+            link=link,
+            package=package,
+            version=version.public,
+            variant=version.local or folder,
+            platform=platform,
+            build=build,
+            pythons=usable,
+            floor=min(floors, key=parse_version, default=None),
+        )
 
 
-def _pythons(tag: Tag, known: Sequence[str]) -> Sequence[str]:
+def _usable_pythons(tags: Sequence[Tag], requires_python: str, known: Sequence[str]) -> tuple[str, ...] | None:
+    """Return the Pythons that can install a wheel: an empty tuple if any can, and None if none can."""
+    tagged = {minor for tag in tags for minor in _pythons_of_tag(tag, known)}
+    usable = {minor for minor in tagged if _allows(requires_python, minor)}
+    if not usable:
+        return None
+    if usable == tagged and any(tag.interpreter == "py3" for tag in tags):
+        return ()
+    return tuple(sorted(usable, key=parse_version))
+
+
+def _pythons_of_tag(tag: Tag, known: Sequence[str]) -> Sequence[str]:
+    """Return the minors of ordinary CPython that a tag stands for."""
     if tag.interpreter == "py3":
         return known
     found = re.fullmatch(r"(cp|py)3(\d+)", tag.interpreter)
@@ -98,26 +116,30 @@ def _pythons(tag: Tag, known: Sequence[str]) -> Sequence[str]:
 
 
 def _allows(requires_python: str, minor: str) -> bool:
-    """Whether the latest patch of a minor is accepted. Installers ignore a specifier that they cannot parse."""
+    """Tell whether the first or the latest patch of a minor is accepted. Installers ignore a bad specifier."""
     try:
         return matches(f"{minor}.99", requires_python) or matches(f"{minor}.0", requires_python)
     except InvalidSpecifier:
         return True
 
 
-def _floor(platform: str) -> str | None:
+def _floor_of_tag(platform: str) -> str | None:
+    """Return the oldest glibc or macOS that a platform tag allows."""
     found = re.match(r"(?:manylinux|macosx)_(\d+)_(\d+)_", platform)
     return f"{found[1]}.{found[2]}" if found else _LEGACY.get(platform.partition("_")[0])
 
 
 def offers(wheels: Iterable[Wheel]) -> list[PublishedWheels]:
+    """Group wheels by release, variant and platform."""
     groups: dict[tuple[str, str | None, str], list[Wheel]] = defaultdict(list)
     for wheel in wheels:
         groups[wheel.version, wheel.variant, wheel.platform].append(wheel)
-    return [_offer(group) for group in groups.values()]
+    return [_sum_up(group) for group in groups.values()]
 
 
-def _offer(wheels: list[Wheel]) -> PublishedWheels:
+def _sum_up(wheels: list[Wheel]) -> PublishedWheels:
+    """Sum up the wheels of one release for one platform."""
+
     def preference(wheel: Wheel) -> tuple[object, ...]:
         # Installers take the highest build number. The oldest Python is the choice that later uploads leave alone.
         oldest = parse_version(wheel.pythons[0]).minor if wheel.pythons else 0
@@ -125,10 +147,12 @@ def _offer(wheels: list[Wheel]) -> PublishedWheels:
 
     wheels.sort(key=preference, reverse=True)
     live = [wheel for wheel in wheels if not wheel.link.yanked] or wheels
-    floors: dict[str, list[str]] = defaultdict(list)
+    floors: dict[str, list[str]] = {}  # by Python, or under "" for a wheel that suits any
     for wheel in live:
         for python in wheel.pythons or ("",):
-            floors[python] += [wheel.floor] if wheel.floor else []
+            of_python = floors.setdefault(python, [])
+            if wheel.floor:
+                of_python.append(wheel.floor)
     # Each Python gets its least demanding wheel; the floor is the one at which every Python has a wheel.
     lowest = [min(found, key=parse_version) for found in floors.values() if found]
     return PublishedWheels(

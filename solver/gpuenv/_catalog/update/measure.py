@@ -8,6 +8,8 @@ from dataclasses import dataclass, field
 from itertools import product
 from pathlib import Path
 
+from packaging.version import Version
+
 from gpuenv._base.errors import DatabaseError, GpuenvError
 from gpuenv._base.http import HttpClient
 from gpuenv._base.index_config import pip_settings, redact
@@ -24,6 +26,8 @@ from gpuenv._core.rules import Stack
 
 @dataclass
 class UpdateResult:
+    """What `matrix update` found and did."""
+
     measured: list[Record] = field(default_factory=list)
     relisted: list[Record] = field(default_factory=list)  # known before; yanked since, or offered for other Pythons
     current: list[str] = field(default_factory=list)  # the sources that answered and had nothing to add
@@ -31,17 +35,19 @@ class UpdateResult:
 
 
 def newer_releases(request: Request, stack: Stack, database: Database, indexes: Sequence[str]) -> list[Finding]:
-    """One line for each requested framework of which the user's index has a release that the database lacks."""
+    """Return a note for each requested framework of which the user's index has a release that the database lacks."""
     findings = []
     packages = {build.framework: build.package for build in stack.builds if build.source != "conda"}
-    for wish in request.frameworks:
-        if (package := packages.get(wish.framework)) is None:
+    for spec in request.frameworks:
+        package = packages.get(spec.framework)
+        if package is None:
             continue
-        offered, builds = newest_release(package, indexes), database.framework(wish.framework).builds
+        offered = newest_release(package, indexes)
+        builds = database.framework(spec.framework).builds
         # Each distribution has its own newest release, but any build of this one shows that it is known.
-        kin = [parse_version(b.version) for b in builds if b.package == package or b.version == offered]
-        if offered and wish.accepts(offered) and all(parse_version(offered) > version for version in kin):
-            message = f"{wish.framework} {offered} is newer than the database: `gpuenv matrix update` measures it."
+        known = [build.version for build in builds if build.package == package or build.version == offered]
+        if offered and spec.accepts(offered) and all(parse_version(offered) > parse_version(old) for old in known):
+            message = f"{spec.framework} {offered} is newer than the database: `gpuenv matrix update` measures it."
             findings.append(Finding("database-outdated", "info", message))
     return findings
 
@@ -58,38 +64,72 @@ def discard_damaged(cache: Path, names: Sequence[str]) -> list[Finding]:
     return findings
 
 
-def _versions(wish: FrameworkSpec, source: str, platform: str, bundled: Database) -> str | None:
-    """Which releases to look at; None if this source has never offered the framework as wheels."""
-    framework = bundled.framework(wish.framework)
-    builds = [b for b in framework.builds if b.source == source and b.package in framework.names("pypi")]
-    if wish.specifier or not builds:
-        return wish.specifier if builds else None
+def _versions_to_check(spec: FrameworkSpec, source: str, platform: str, bundled: Database) -> str | None:
+    """Return a specifier for the releases to look at, or None if this source has never had wheels of a framework."""
+    framework = bundled.framework(spec.framework)
+    wheels = framework.names("pypi")
+    builds = [build for build in framework.builds if build.source == source and build.package in wheels]
+    if not builds:
+        return None
+    if spec.specifier:
+        return spec.specifier
     # A library has a line of releases for each CUDA major, and all that were out have been measured.
     if framework.library and source == "pypi":
         return ">=0"
     # Counting from the bundled data, not from the cache, lets a later run fill in what an interrupted one left out.
     here = [build for build in builds if build.platform == platform] or builds
     newest = max(parse_version(build.version) for build in here)
-    # A measured release costs nothing to look at again, so a late patch of the minor before is found for free.
-    measured = {parse_version(r.version) for r in bundled.records(wish.framework) if r.source == source}
+    measured = {parse_version(record.version) for record in bundled.records(spec.framework) if record.source == source}
+    return f">={_start_version(newest, measured)}"
+
+
+def _start_version(newest: Version, measured: set[Version]) -> Version:
+    """Return the last measured release of the minor before the newest, or else the newest itself.
+
+    A measured release costs nothing to look at again, so a late patch of that minor is found for free.
+    """
     earlier = [version for version in measured if version.release[:2] < newest.release[:2]]
-    return f">={max(earlier) if earlier and newest in measured else newest}"
+    return max(earlier) if earlier and newest in measured else newest
 
 
 @dataclass(frozen=True)
-class _Run:
+class _UpdateRun:
+    """One run of `matrix update`, which gathers its results in `outcome`."""
+
     database: Database
+    bundled: Database  # the same without the user's layers
     cache: Path
     client: HttpClient
     recipes: HarvestRecipes
     on_progress: Callable[[Progress], None]
     outcome: UpdateResult
 
+    def update_source(
+        self, source: str, addresses: Sequence[str], specs: Sequence[FrameworkSpec], platforms: Sequence[str]
+    ) -> None:
+        """Measure what is new on one source. If nothing is, note whether it is up to date or lists nothing."""
+        checked = []
+        had_work = False
+        for spec, platform in product(specs, platforms):
+            if versions := _versions_to_check(spec, source, platform, self.bundled):
+                checked.append(spec.framework)
+                had_work |= self.measure(spec.framework, source, addresses, versions=versions, platform=platform)
+        if had_work or not checked:
+            return
+        if self.offers_any(checked, source, addresses):
+            self.outcome.current.append(source)
+        else:
+            message = f"{source} lists none of these packages at {redact(', '.join(addresses)) or 'any index'}."
+            self.outcome.findings.append(Finding("index-empty", "warning", message, "Check the index's address."))
+
     def measure(self, name: str, source: str, addresses: Sequence[str], versions: str, platform: str) -> bool:
-        """Returns whether there was anything to do."""
+        """Harvest one framework for one platform, and return whether there was anything to do."""
         known = self.database.records(name)
         done = harvest(
-            *(name, source, addresses, known),
+            name,
+            source,
+            addresses,
+            known,
             versions=versions,
             platforms=[platform],
             on_progress=self.on_progress,
@@ -99,17 +139,22 @@ class _Run:
         )
         before = {(record.key, record.sha256) for record in known}
         for record in done.records:
-            (self.outcome.relisted if (record.key, record.sha256) in before else self.outcome.measured).append(record)
-        self.outcome.findings.extend(Finding(e.code, "error", e.message, e.fix) for e in done.failures)
+            if (record.key, record.sha256) in before:
+                self.outcome.relisted.append(record)
+            else:
+                self.outcome.measured.append(record)
+        for error in done.failures:
+            self.outcome.findings.append(Finding(error.code, "error", error.message, error.fix))
         return bool(done.records or done.failures)
 
     def offers_any(self, names: Sequence[str], source: str, addresses: Sequence[str]) -> bool:
+        """Tell whether a source lists any wheel of these frameworks."""
         distributions = (found.name for name in names for found in self.recipes.recipe(name).distributions)
         return any(find_offers(self.client, self.recipes, source, addresses, name) for name in distributions)
 
 
 def measure_new(
-    wishes: Sequence[FrameworkSpec],
+    specs: Sequence[FrameworkSpec],
     platforms: Sequence[str],
     indexes: Mapping[str, Sequence[str]],
     database: Database,
@@ -117,26 +162,22 @@ def measure_new(
     on_progress: Callable[[Progress], None],
 ) -> UpdateResult:
     """Add each release to the cache as soon as it is measured. `indexes` has the addresses of each source."""
-    bundled, outcome = Database(database.root), UpdateResult()
-    for wish in wishes:
-        database.framework(wish.framework)  # so that a site's bad file is not taken for a failure of an index
+    outcome = UpdateResult()
+    for spec in specs:
+        database.framework(spec.framework)  # so that a site's bad file is not taken for a failure of an index
     with closing(HttpClient(pip_settings())) as client:
-        run = _Run(database, cache, client, load_recipes(), on_progress, outcome)
+        run = _UpdateRun(
+            database=database,
+            bundled=Database(database.root),
+            cache=cache,
+            client=client,
+            recipes=load_recipes(),
+            on_progress=on_progress,
+            outcome=outcome,
+        )
         for source, addresses in indexes.items():
-            jobs = [
-                (wish.framework, versions, platform)
-                for wish, platform in product(wishes, platforms)
-                if (versions := _versions(wish, source, platform, bundled))
-            ]
             try:
-                busy = [run.measure(name, source, addresses, versions, platform) for name, versions, platform in jobs]
-                if not jobs or any(busy):
-                    continue
-                if run.offers_any([name for name, _, _ in jobs], source, addresses):
-                    outcome.current.append(source)
-                else:
-                    message = f"{source} lists none of these packages at {redact(', '.join(addresses)) or 'any index'}."
-                    outcome.findings.append(Finding("index-empty", "warning", message, "Check the index's address."))
+                run.update_source(source, addresses, specs, platforms)
             except GpuenvError as error:  # the other sources may still answer
                 fix = error.fix or "Run it again, or choose other sources with --source or GPUENV_SOURCES."
                 outcome.findings.append(Finding(error.code, "error", f"{source}: {error.message}", fix))

@@ -39,30 +39,39 @@ def _content(file: Traversable) -> bytes:
         return read_limited(stream, file)
 
 
-def _members(root: Traversable, names: Sequence[str], where: str) -> dict[str, bytes]:
-    """The matrix files under a folder, or under the one folder that an archiver put around it."""
+def _matrices_in(root: Traversable, names: Sequence[str], where: str) -> dict[str, bytes]:
+    """Return the matrix files, by path, under a folder or under the one folder that an archiver put around it."""
     visible = [entry for entry in root.iterdir() if entry.name[0] not in "._"]
     if len(visible) == 1 and visible[0].is_dir() and visible[0].name not in _FOLDERS:
         root = visible[0]
     return {path: _content(root.joinpath(path)) for path in matrix_files(root, names, where)}
 
 
-def _read(place: str, names: Sequence[str]) -> dict[str, bytes]:
+def _read_copy(place: str, names: Sequence[str]) -> dict[str, bytes]:
+    """Return the matrix files, by path, of a copy at a URL, in a zip or in a folder."""
     if place.lower().startswith(("http://", "https://")):
         data = _download(place)
     elif "://" in place and not place.startswith("file:"):
         raise InputError(f"Cannot fetch {redact(place)}: only http, https and file addresses can be read.")
     else:
-        path = (local_path(place) if place.startswith("file:") else None) or user_path(place)
+        from_url = local_path(place) if place.startswith("file:") else None
+        path = from_url or user_path(place)
         if path.is_dir():
-            return _members(path, names, place)
+            return _matrices_in(path, names, place)
         data = read_bytes(path)
+    return _matrices_in_zip(data, names, place)
+
+
+def _matrices_in_zip(data: bytes, names: Sequence[str], place: str) -> dict[str, bytes]:
+    """Return the matrix files in a zip, by path."""
     try:
-        entries = (archive := zipfile.ZipFile(io.BytesIO(data))).infolist()
+        archive = zipfile.ZipFile(io.BytesIO(data))
+        entries = archive.infolist()
+        # The names count too: zipfile.Path makes a name for each folder above each member.
         if sum(entry.file_size + len(entry.filename) * entry.filename.count("/") for entry in entries) > _limits.TEXT:
             raise _limits.too_large(f"What {redact(place)} unpacks to", _limits.TEXT)
-        _limits.check_archive(redact(place), len(data), 0, len(entries))
-        return _members(zipfile.Path(archive), names, redact(place))
+        _limits.check_archive(redact(place), packed=len(data), unpacked=0, members=len(entries))
+        return _matrices_in(zipfile.Path(archive), names, redact(place))
     except InputError:
         raise
     except Exception:  # zipfile and its decompressors have no common error
@@ -71,7 +80,7 @@ def _read(place: str, names: Sequence[str]) -> dict[str, bytes]:
 
 
 def _write_zip(members: dict[str, bytes], path: Path, bundled: Traversable) -> list[str]:
-    """Validate, then replace `path` in one step. Returns the frameworks that the copy has rows for."""
+    """Check the files, replace `path` with a zip of them in one step, and return the frameworks that they are for."""
     names = sorted({Path(name).stem for name in members})
     with drafting(path) as draft:
         with zipfile.ZipFile(draft, "w") as archive:
@@ -90,8 +99,8 @@ def _write_zip(members: dict[str, bytes], path: Path, bundled: Traversable) -> l
 
 
 def import_copy(place: str, cache: Path, database: Database) -> list[str]:
-    """Put a copy in place of the one taken before, unless it is invalid."""
-    members = _read(place, database.names)
+    """Put a copy in place of the one taken before, unless it is invalid. Return the frameworks that it has."""
+    members = _read_copy(place, database.names)
     if not members:
         raise InputError(f"{redact(place)} has no frameworks/NAME.toml or measured/NAME.json in it.")
     try:
@@ -101,6 +110,7 @@ def import_copy(place: str, cache: Path, database: Database) -> list[str]:
 
 
 def _is_copy(path: Path) -> bool:
+    """Tell whether gpuenv wrote a zip, so that it may be replaced."""
     try:
         with zipfile.ZipFile(path) as archive:
             return archive.comment == _MARK
@@ -108,28 +118,28 @@ def _is_copy(path: Path) -> bool:
         return False
 
 
-def _own_rows(layers: Sequence[Layer], names: Sequence[str]) -> tuple[dict[str, bytes], set[str]]:
-    """The curated files of the layers, and the frameworks for which they have a file of any kind."""
+def _curated_files(layers: Sequence[Layer], names: Sequence[str]) -> tuple[dict[str, bytes], set[str]]:
+    """Return the layers' files under frameworks/, and the frameworks for which they have a file of any kind."""
     members: dict[str, bytes] = {}
-    owners: dict[str, Path] = {}
+    first_holder: dict[str, Path] = {}
     for layer in layers:
         try:
-            found = _members(layer.open(), names, str(layer.path))
+            found = _matrices_in(layer.open(), names, str(layer.path))
         except (DatabaseError, zipfile.BadZipFile, zlib.error) as error:
             raise DatabaseError(f"Nothing was exported, since {layer.path} cannot be read: {error}") from None
         for name, data in found.items():
-            owner = owners.setdefault(name, layer.path)
+            holder = first_holder.setdefault(name, layer.path)
             if name.startswith("frameworks/") and members.setdefault(name, data) != data:
-                message = f"{owner} and {layer.path} have different {name}, and a copy holds one."
+                message = f"{holder} and {layer.path} have different {name}, and a copy holds one."
                 raise InputError(message, "Join them in one file, or delete the older one.")
-    return members, {Path(name).stem for name in owners}
+    return members, {Path(name).stem for name in first_holder}
 
 
 def export_copy(path: Path, layers: Sequence[Layer], database: Database) -> list[str]:
-    """Write all that the layers add to the bundled data."""
+    """Write all that the layers add to the bundled data, and return the frameworks that it is about."""
     if path.exists() and not _is_copy(path):
         raise InputError(f"{path} exists and is not an earlier copy.", "Choose another name.")
-    members, names = _own_rows(layers, database.names)
+    members, names = _curated_files(layers, database.names)
     records = {name: database.records(name) for name in names}
     if database.warnings:
         raise DatabaseError("Nothing was exported, since the copy would lack what is damaged.")
@@ -139,7 +149,7 @@ def export_copy(path: Path, layers: Sequence[Layer], database: Database) -> list
             shipped = {record.key: record for record in bundled.records(name)}
             if added := [record for record in records[name] if record != shipped.get(record.key)]:
                 write_records(Path(folder, "measured"), name, added)
-        members |= _members(Path(folder), database.names, folder)
+        members |= _matrices_in(Path(folder), database.names, folder)
     if not members:
         raise InputError(
             "There is nothing to export: the bundled data is all that is known.", "Run matrix update first."
