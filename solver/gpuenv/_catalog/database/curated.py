@@ -14,6 +14,7 @@ from gpuenv._catalog.database.schema import (
     CitedRow,
     CitedScopedRow,
     MatrixFile,
+    MatrixTable,
     MinorVersion,
     NonEmpty,
     PlatformName,
@@ -21,7 +22,6 @@ from gpuenv._catalog.database.schema import (
     SeverityName,
     SourceName,
     SpecifierText,
-    Table,
     VersionText,
     check_requirement,
     check_specifier,
@@ -165,7 +165,7 @@ class _InstallRow(CitedScopedRow):
         )
 
 
-class _PackageNames(Table):
+class _PackageNames(MatrixTable):
     conda: tuple[str, ...] = ()
     pypi: tuple[str, ...] = ()
 

@@ -18,10 +18,10 @@ from gpuenv._catalog.database.schema import (
     CitedRow,
     CitedScopedRow,
     MatrixFile,
+    MatrixTable,
     NonEmpty,
     Regex,
     ScopedRow,
-    Table,
     VersionText,
     read_matrix,
 )
@@ -99,7 +99,7 @@ class Compiler(CitedRow):
     ptxas: tuple[str, ...] = ()
 
 
-class App(Table):
+class App(MatrixTable):
     """The files by which a framework is found in an application that has no Python."""
 
     core: NonEmpty[str]
@@ -165,7 +165,7 @@ def library_name(stem: str, number: str, system: str) -> str:
     return f"{stem}64_{number}.dll" if system == "win" else f"lib{stem}.so.{number}"
 
 
-class _ComponentEntry(Table):
+class _ComponentEntry(MatrixTable):
     wheel: str
     conda: str
     separate: bool = False

@@ -17,13 +17,13 @@ from packaging.version import Version
 from gpuenv._base.validation import FieldError, Parsed
 from gpuenv._catalog.database.schema import (
     MatrixFile,
+    MatrixTable,
     MinorVersion,
     PlatformName,
     RequirementText,
     Sha256,
     SourceName,
     SpecifierText,
-    Table,
     VersionText,
     check_minor_version,
     field_error,
@@ -191,7 +191,7 @@ def _parse_words(text: str) -> tuple[str, ...]:
 _Words = Parsed[tuple[str, ...], _parse_words]
 
 
-class _LibraryEntry(Table):
+class _LibraryEntry(MatrixTable):
     """A `MeasuredLibrary` as the file has it."""
 
     name: str
@@ -208,7 +208,7 @@ class _LibraryEntry(Table):
         return MeasuredLibrary(self.name, tuple(self.code.items()), self.imports or (), self.toolkit, self.glibc)
 
 
-class _RecordEntry(Table):
+class _RecordEntry(MatrixTable):
     """A `Record` as the file has it."""
 
     package: str

@@ -84,17 +84,17 @@ BytesRegex = Parsed[re.Pattern[bytes], _compile_for_bytes]
 Citation = Parsed[Evidence, _look_up_evidence]  # the name of an entry in the file's `evidence` table
 
 
-class Table(Struct, forbid_unknown_fields=True, eq=False):
+class MatrixTable(Struct, forbid_unknown_fields=True, eq=False):
     """A table of a matrix file. An unknown field is an error, so that a misspelt one is not dropped in silence."""
 
 
-class CitedRow(Table, kw_only=True):
+class CitedRow(MatrixTable, kw_only=True):
     """A row that states a fact, and so must cite its evidence."""
 
     evidence: NonEmpty[Citation]
 
 
-class ScopedRow(Table, kw_only=True):
+class ScopedRow(MatrixTable, kw_only=True):
     """A row that holds for some builds only. An empty field does not narrow it."""
 
     versions: SpecifierText = ""
@@ -113,14 +113,14 @@ class CitedScopedRow(ScopedRow, kw_only=True):
     evidence: NonEmpty[Citation]
 
 
-class MatrixFile(Table, kw_only=True):
+class MatrixFile(MatrixTable, kw_only=True):
     """The top of a matrix file. `read_matrix` has checked these two fields before it reads the others."""
 
     schema: int
     evidence: dict[str, Any] = field(default_factory=dict)
 
 
-class _EvidenceEntry(Table):
+class _EvidenceEntry(MatrixTable):
     """A measurement names an artifact and its hash. A document or a report names its address."""
 
     kind: Parsed[Literal["measured", "documented", "reported"], one_of(("measured", "documented", "reported"))]

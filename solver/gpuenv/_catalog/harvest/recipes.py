@@ -17,17 +17,17 @@ from gpuenv._base.validation import Parsed
 from gpuenv._catalog.database.schema import (
     BytesRegex,
     MatrixFile,
+    MatrixTable,
     MinorVersion,
     NonEmpty,
     Regex,
     SourceName,
     SpecifierText,
-    Table,
     read_matrix,
 )
 
 
-class Probe(Table):
+class Probe(MatrixTable):
     """A search in the members whose paths match `file`. The groups of `pattern`, joined by dots, are its answer."""
 
     file: str
@@ -93,7 +93,7 @@ class HarvestRecipes:
 _ProjectName = Parsed[str, canonicalize_name]
 
 
-class _DistributionEntry(Table):
+class _DistributionEntry(MatrixTable):
     """A `Distribution` as the file has it. Its `versions` and `extras` default to the framework's."""
 
     name: _ProjectName
@@ -103,7 +103,7 @@ class _DistributionEntry(Table):
     extras: tuple[_ProjectName, ...] = ()
 
 
-class _FrameworkEntry(Table):
+class _FrameworkEntry(MatrixTable):
     name: str
     libraries: NonEmpty[str]
     versions: SpecifierText = ""

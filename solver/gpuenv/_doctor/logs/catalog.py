@@ -15,9 +15,9 @@ from gpuenv._catalog.database.schema import (
     Citation,
     CitedRow,
     MatrixFile,
+    MatrixTable,
     NonEmpty,
     PlatformName,
-    Table,
     field_error,
     read_matrix,
 )
@@ -113,7 +113,7 @@ _SquashedWords = Parsed[str, squash]
 _LowerCase = Parsed[str, str.lower]
 
 
-class _CauseRow(Table, kw_only=True):
+class _CauseRow(MatrixTable, kw_only=True):
     """A `[[signature.cause]]`. `Explanation` describes the fields."""
 
     role: Role | None = None
@@ -149,7 +149,7 @@ class _SignatureRow(_CauseRow, kw_only=True):
                 raise FieldError(name, "is not a field of a signature that has causes")
 
 
-class _ClueRow(Table):
+class _ClueRow(MatrixTable):
     """A `[[clue]]`."""
 
     match: NonEmpty[_Wording]

@@ -17,15 +17,21 @@ from gpuenv._host import child
 from gpuenv._host.machine import Machine
 from gpuenv._host.nvidia import driver_child
 
-Fault = Literal[
+DriverFault = Literal[
     "absent", "stub", "not-loaded", "no-device", "denied", "mismatch", "not-ready", "lost", "hung", "crashed", "failed"
 ]
 
 # nvmlReturn_t in nvml.h. 13 is pynvml's answer for a library too old to have the call.
-_NVML_FAULTS: dict[int, Fault] = {4: "denied", 9: "not-loaded", 13: "absent", 15: "lost", 18: "mismatch"}
+_NVML_FAULTS: dict[int, DriverFault] = {4: "denied", 9: "not-loaded", 13: "absent", 15: "lost", 18: "mismatch"}
 # CUresult in cuda.h.
-_CUDA_FAULTS: dict[int, Fault] = {34: "stub", 100: "no-device", 802: "not-ready", 803: "mismatch", 804: "mismatch"}
-_SMI_FAULTS: dict[str, Fault] = {
+_CUDA_FAULTS: dict[int, DriverFault] = {
+    34: "stub",
+    100: "no-device",
+    802: "not-ready",
+    803: "mismatch",
+    804: "mismatch",
+}
+_SMI_FAULTS: dict[str, DriverFault] = {
     "version mismatch": "mismatch",
     "couldn't communicate": "not-loaded",
     "couldn't find": "absent",
@@ -43,7 +49,7 @@ class DriverReading:
     """What one probe learned. It may hold both facts and a fault."""
 
     probe: str
-    fault: Fault | None = None
+    fault: DriverFault | None = None
     detail: str = ""
     library: str | None = None
     driver: str | None = None
@@ -79,7 +85,7 @@ def _run(machine: Machine, command: list[str]) -> child.ChildResult:
     return child.run(command, environ | {"CUDA_DEVICE_ORDER": "PCI_BUS_ID"}, machine.timeout)
 
 
-def _abnormal_end(machine: Machine, status: int | None) -> tuple[Fault, str] | None:
+def _abnormal_end(machine: Machine, status: int | None) -> tuple[DriverFault, str] | None:
     """Return the fault and its detail if a child hung or was killed."""
     if status is None:
         return "hung", f"no answer in {machine.timeout:g} seconds"
@@ -128,7 +134,7 @@ def _parse_child_output(probe: str, output: str) -> tuple[DriverReading, int | N
     return reading, facts.get("error")
 
 
-def _ask(machine: Machine, probe: str, faults: dict[int, Fault], request: dict[str, Any]) -> DriverReading:
+def _ask(machine: Machine, probe: str, faults: dict[int, DriverFault], request: dict[str, Any]) -> DriverReading:
     """Run one probe of `driver_child`. `faults` gives the meaning of its error codes."""
     try:
         outcome = _run(machine, [sys.executable, "-I", "-S", driver_child.__file__, json.dumps(request)])
@@ -173,7 +179,7 @@ def ask_kernel_module(machine: Machine, files: list[Path]) -> DriverReading:
     return _ask(machine, "the kernel module", {}, {"probe": "kernel", "files": [str(file) for file in files]})
 
 
-def smi_fault(output: str) -> Fault:
+def smi_fault(output: str) -> DriverFault:
     """Return the fault that a complaint of nvidia-smi stands for."""
     return next((fault for words, fault in _SMI_FAULTS.items() if words in output.lower()), "failed")
 

@@ -9,14 +9,14 @@ from itertools import takewhile
 
 from gpuenv._core.fleet import HIDDEN, MIG, NO_GPU, OTHER_GPU
 from gpuenv._core.model import Finding
-from gpuenv._host.nvidia.driver import DRIVER_VERSION, DriverReading, Fault
+from gpuenv._host.nvidia.driver import DRIVER_VERSION, DriverFault, DriverReading
 from gpuenv._host.nvidia.gpu_names import ONLY_NVIDIA
 from gpuenv._host.nvidia.kernel_module import Kernel
 
 BROKEN = "driver-broken"
 
 # Faults that only an installed driver can have, the most telling first.
-_FAILURES: tuple[Fault, ...] = ("hung", "mismatch", "lost", "not-ready", "denied", "crashed", "failed")
+_FAILURES: tuple[DriverFault, ...] = ("hung", "mismatch", "lost", "not-ready", "denied", "crashed", "failed")
 _DESCRIBE = "describe the GPU machine with --gpu and --driver or with --host, or pass --cpu"
 _CONTAINER_FIX = f"Start it with its GPUs (docker run --gpus all). To prepare an image, {_DESCRIBE}."
 
@@ -35,7 +35,7 @@ class DriverSurvey:
     jetson: bool = False
     adapter: str | None = None  # on Windows, the name of a display adapter of NVIDIA's
 
-    def first(self, *faults: Fault) -> DriverReading | None:
+    def first(self, *faults: DriverFault) -> DriverReading | None:
         """Return a reading with the first of these faults that any probe met."""
         for fault in faults:
             for reading in self.readings:
