@@ -11,7 +11,7 @@ from gpuenv._base.errors import InputError
 from gpuenv._base.index_config import redact
 from gpuenv._base.yaml import dump_yaml
 from gpuenv._cli.main import main
-from gpuenv._core.source_location import parse_location
+from gpuenv._formats.locations import parse_location
 from gpuenv._formats.lock.condalock import LockFile
 from host.pastes import table
 from rig.registry import LOGIN

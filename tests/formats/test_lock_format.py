@@ -13,7 +13,7 @@ from gpuenv._core.lock import Lock, Package, Source
 from gpuenv._core.model import Capability, Gpu, Host
 from gpuenv._core.origins import Binding, Index, Origins
 from gpuenv._core.request import FrameworkSpec, Request
-from gpuenv._core.source_location import parse_location
+from gpuenv._formats.locations import parse_location
 from gpuenv._formats.lock.condalock import LockFile, read_lock, render_lock
 from gpuenv._formats.lock.environment_yml import is_untouched, render_environment
 from gpuenv._formats.lock.files import LockFiles

@@ -17,12 +17,12 @@ from gpuenv._catalog.binaries.library import read_library
 from gpuenv._catalog.database import Database
 from gpuenv._catalog.harvest.wheels import parse_wheels
 from gpuenv._catalog.wheel_metadata import metadata_of_wheel
-from gpuenv._core.request import parse_request
 from gpuenv._doctor.logs import diagnose
 from gpuenv._formats.lock import exports
 from gpuenv._formats.lock.condalock import LockFile, render_lock
 from gpuenv._formats.lock.environment_yml import render_environment
 from gpuenv._formats.readers import open_document
+from gpuenv._formats.request_words import parse_request
 from gpuenv._host import host_to_json, resolve_hosts
 from gpuenv._resolve.sdists.fetch import unpack
 from gpuenv._resolve.sdists.project import SourceTree

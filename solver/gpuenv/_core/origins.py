@@ -1,23 +1,9 @@
-"""Where a request's packages come from, if that is not simply the user's configured indexes and channels. Pure."""
+"""Where a request's packages come from, if that is not simply the user's configured indexes and channels."""
 
 from __future__ import annotations
 
-import os
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, replace
-from pathlib import Path
-
-
-def rebased_path(address: str, old: Path, new: Path) -> str:
-    """Name from `new` a folder that was named from `old`. Locks hold relative paths, so that they travel."""
-    folder = os.path.realpath(old / os.path.expanduser(address))
-    try:
-        path = Path(os.path.relpath(folder, os.path.realpath(new))).as_posix()
-    except ValueError:  # on another drive
-        return Path(folder).as_posix()
-    if path.partition("/")[0] in (".", ".."):
-        return path
-    return f"./{path}"
 
 
 @dataclass(frozen=True)
@@ -29,13 +15,14 @@ class Index:
 
     @property
     def is_path(self) -> bool:
+        """Tell whether the address is a local path, and not a URL or a placeholder for one."""
         return "://" not in self.address and not self.address.startswith(("file:", "${"))
 
-    def rebased(self, old: Path, new: Path) -> Index:
-        """Return this index with its path, if it has one, named from `new` instead of `old`."""
+    def with_paths(self, rename: Callable[[str], str]) -> Index:
+        """Return this index with its path, if it has one, passed through a function."""
         if not self.is_path:
             return self
-        return replace(self, address=rebased_path(self.address, old, new))
+        return replace(self, address=rename(self.address))
 
 
 @dataclass(frozen=True)
@@ -69,14 +56,14 @@ class Origins:
         """Drop the bindings of some packages."""
         return replace(self, bindings=tuple(binding for binding in self.bindings if binding.name not in names))
 
-    def rebased(self, old: Path, new: Path) -> Origins:
-        """Return these origins with their paths named from `new` instead of `old`."""
+    def with_paths(self, rename: Callable[[str], str]) -> Origins:
+        """Return these origins with each of their local paths passed through a function."""
         bindings = []
         for binding in self.bindings:
-            bindings.append(replace(binding, index=binding.index.rebased(old, new)) if binding.index else binding)
+            bindings.append(replace(binding, index=binding.index.with_paths(rename)) if binding.index else binding)
         return replace(
             self,
             bindings=tuple(bindings),
-            first_indexes=tuple(index.rebased(old, new) for index in self.first_indexes),
-            later_indexes=tuple(index.rebased(old, new) for index in self.later_indexes),
+            first_indexes=tuple(index.with_paths(rename) for index in self.first_indexes),
+            later_indexes=tuple(index.with_paths(rename) for index in self.later_indexes),
         )

@@ -17,8 +17,8 @@ from gpuenv._core.model import Host
 from gpuenv._core.request import Request, conda_name, parse_framework_spec
 from gpuenv._core.request_edits import extended
 from gpuenv._core.rules.audit import packages_of
-from gpuenv._core.source_location import parse_location
 from gpuenv._environment.verify.available import verifiable_frameworks
+from gpuenv._formats.locations import parse_location, rebased
 from gpuenv._operations.context import Context
 from gpuenv._operations.hosts import HostOptions, find_targets, this_host
 from gpuenv._operations.lock_input import parse_lock_request, parse_origins
@@ -79,7 +79,7 @@ def _extended_request(
             pip.append(_as_pip_requirement(spec))
     sources = more.sources or project.request.sources
     more = replace(more, conda=conda, pip=pip, sources=sources, from_source=project.request.from_source)
-    added = parse_lock_request(more, database).rebased(Path(), project.files.folder)
+    added = rebased(parse_lock_request(more, database), Path(), project.files.folder)
     request = extended(project.request, added, project.locks[0].packages, facts_for(project.request, database))
     return replace(request, sources=added.sources)
 

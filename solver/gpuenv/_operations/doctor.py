@@ -14,8 +14,8 @@ from gpuenv._base.errors import InputError
 from gpuenv._base.text import real_path
 from gpuenv._catalog.database import Database
 from gpuenv._core.model import Finding, Host
-from gpuenv._core.request import parse_request
 from gpuenv._core.rules import Stack
+from gpuenv._formats.request_words import parse_request
 from gpuenv._host import probe, resolve_host
 from gpuenv._operations.context import Context
 from gpuenv._operations.hosts import HostOptions, find_host

@@ -22,6 +22,7 @@ from gpuenv._core.origins import Binding, Index, Origins
 from gpuenv._core.request import Request, conda_name
 from gpuenv._environment.install import jupyter
 from gpuenv._environment.verify.available import verifiable_frameworks
+from gpuenv._formats.locations import rebased
 from gpuenv._formats.lock.files import LockFiles
 from gpuenv._formats.readers.specs import index_address
 from gpuenv._operations.import_file import Adoption, Change, adopt, flags_only, loosen
@@ -45,7 +46,7 @@ class LockInput:
     @property
     def request(self) -> Request:
         """The request as the lock stores it."""
-        return self.adoption.request.rebased(Path(), self.files.folder)
+        return rebased(self.adoption.request, Path(), self.files.folder)
 
     @property
     def name(self) -> str:
@@ -124,7 +125,7 @@ def parse_lock_request(options: RequestOptions, database: Database) -> Request:
         try:
             request = flags_only(database, verifiable_frameworks(database), options.frameworks, **keywords)
         except InputError as error:
-            raise with_source_hint(error, options.frameworks, database) from None
+            raise with_source_hint(error, database) from None
     request = replace(request, origins=parse_origins(options, database))
     return _with_kernel(request) if options.kernel else request
 

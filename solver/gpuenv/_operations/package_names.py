@@ -11,15 +11,15 @@ from packaging.utils import canonicalize_name
 from gpuenv._base.errors import InputError
 from gpuenv._catalog.database import Database
 from gpuenv._core.request import conda_name, find_framework
-from gpuenv._core.source_location import parse_location
 from gpuenv._environment.verify.available import verifiable_frameworks
+from gpuenv._formats.locations import parse_location, rebased
 from gpuenv._operations.project import Project
 
 
 def project_name(text: str, known: Collection[str], project: Project, database: Database) -> str:
     """Return the name by which a request or a lock knows what the user typed: a package, a place or a framework."""
     if place := parse_location(text):
-        return f"{place.rebased(Path(), project.files.folder).address}#{place.subdirectory or ''}"
+        return f"{rebased(place, Path(), project.files.folder).address}#{place.subdirectory or ''}"
     name = canonicalize_name(conda_name(text))
     if name in known:
         return name

@@ -10,9 +10,10 @@ from gpuenv._catalog.database import Database
 from gpuenv._catalog.database.as_of import plan_as_of
 from gpuenv._core.plan import Plan, request_for
 from gpuenv._core.plan.fleet import Fleet, survey
-from gpuenv._core.request import Request, parse_date, parse_request
+from gpuenv._core.request import Request
 from gpuenv._core.rules import Stack
 from gpuenv._environment.verify.available import verifiable_frameworks
+from gpuenv._formats.request_words import parse_date, parse_request
 from gpuenv._operations.hosts import HostOptions, find_targets
 from gpuenv._operations.options import RequestOptions
 from gpuenv._operations.results import Alternatives, Outcome, PlatformResult
@@ -25,7 +26,7 @@ def parse_plan_request(options: RequestOptions, database: Database, among: Seque
     try:
         request = parse_request(database, among, options.frameworks, **options.keywords())
     except InputError as error:
-        raise with_source_hint(error, options.frameworks, database) from None
+        raise with_source_hint(error, database) from None
     if options.as_of is None:
         return request
     return replace(request, as_of=parse_date(options.as_of))

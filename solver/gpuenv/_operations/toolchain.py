@@ -16,10 +16,11 @@ from gpuenv._catalog.toolchain.judge import Judge, Tools
 from gpuenv._catalog.toolchain.load import Toolchains, toolchains_of
 from gpuenv._catalog.toolchain.ranges import parse_compiler, parse_tool
 from gpuenv._catalog.toolchain.recipe import BuildRecipe, usual_places, write_recipe
-from gpuenv._catalog.toolchain.source_projects import parse_source_request
+from gpuenv._catalog.toolchain.source_projects import WithProjects, project_first
 from gpuenv._core.fleet import change_each
 from gpuenv._core.model import Build, Finding, Host
 from gpuenv._core.request import FrameworkSpec, Request, parse_framework_spec
+from gpuenv._formats.request_words import parse_request
 from gpuenv._host.build_tools import active_release, probe_tools
 from gpuenv._host.machine import Machine
 from gpuenv._operations.hosts import HostOptions, find_target
@@ -141,14 +142,17 @@ def _choose(
 ) -> ToolchainChoice:
     database = toolchains.database
     words = options.request
-    request = parse_source_request(
-        database,
-        list(words.frameworks),
+    projects = WithProjects(database)
+    request = parse_request(
+        projects,
+        projects.buildable,
+        words.frameworks,
         python=words.python,
         cuda=words.cuda,
         cpu=words.cpu,
         sources=words.allowed_sources(),
     )
+    request = project_first(request, database)
     host = find_target(options.hosts, database)
     if options.cpu_features is not None:
         host = _with_cpu_features(host, options.cpu_features, toolchains)

@@ -13,8 +13,9 @@ from gpuenv._catalog.database.as_of import plan_as_of
 from gpuenv._core.fleet import by_platform
 from gpuenv._core.lock import Lock
 from gpuenv._core.model import Finding, Host, parse_version, verdict_of
-from gpuenv._core.request import FrameworkSpec, Request, parse_date, parse_python
+from gpuenv._core.request import FrameworkSpec, Request, parse_python
 from gpuenv._environment.state import read_state
+from gpuenv._formats.request_words import parse_date
 from gpuenv._host import probe
 from gpuenv._operations.audit import judged
 from gpuenv._operations.context import Context

@@ -9,10 +9,10 @@ from gpuenv._cli.commands.doctor import health_check
 from gpuenv._cli.main import main
 from gpuenv._cli.present.scrub import scrub
 from gpuenv._core.lock import Lock, Package
-from gpuenv._core.request import parse_request
 from gpuenv._doctor.examine import explain_failure
 from gpuenv._doctor.files.fix_commands import UserShell
 from gpuenv._formats.lock.condalock import render_lock
+from gpuenv._formats.request_words import parse_request
 from gpuenv._host import resolve_host
 
 HOST = ("--gpu", "8.9", "--driver", "580.95.05", "--platform", "linux-64")

@@ -1,8 +1,8 @@
 import pytest
 
 from gpuenv._catalog.database import Database
-from gpuenv._core.request import parse_request
 from gpuenv._doctor.logs import diagnose
+from gpuenv._formats.request_words import parse_request
 from gpuenv._host.describe import resolve_host
 
 

@@ -10,9 +10,9 @@ import pytest
 
 from gpuenv._core.model import major, parse_version, verdict_of
 from gpuenv._core.plan import PlanProblem, choices, plan
-from gpuenv._core.request import parse_request
 from gpuenv._core.rules import judge_host
 from gpuenv._formats.readers.requested import judged_names
+from gpuenv._formats.request_words import parse_request
 from gpuenv._host import resolve_host
 from gpuenv._operations.check import ask, check
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections import defaultdict
 from dataclasses import replace
-from typing import Any
 
 from gpuenv._base.errors import InputError
 from gpuenv._catalog.database import Database
@@ -14,7 +13,7 @@ from gpuenv._catalog.toolchain.recipe import note_finding
 from gpuenv._catalog.toolchain.rows import Job
 from gpuenv._core.facts import CudaFacts, Defaults, Facts, Framework
 from gpuenv._core.model import Build, Finding, Host
-from gpuenv._core.request import FrameworkSpec, Request, parse_request
+from gpuenv._core.request import FrameworkSpec, Request
 
 
 class WithProjects:
@@ -56,12 +55,6 @@ def project_first(request: Request, database: Database) -> Request:
         if data.project(names[0]).extends != other and facts.framework(other).base != names[0]:
             raise InputError(f"{names[0]} and {other} are compiled separately.", "Name one of them.")
     return replace(request, frameworks=tuple(specs))
-
-
-def parse_source_request(database: Database, frameworks: list[str], **options: Any) -> Request:
-    """Parse a request for something to compile. `options` are those of `parse_request`."""
-    facts = WithProjects(database)
-    return project_first(parse_request(facts, facts.buildable, frameworks, **options), database)
 
 
 def install_notes(spec: FrameworkSpec, host: Host, database: Database) -> list[Finding]:

@@ -18,7 +18,8 @@ from gpuenv._base.credentials import set_aside
 from gpuenv._core.lock import Package, Source
 from gpuenv._core.origins import Binding, Index, Origins
 from gpuenv._core.request import FrameworkSpec, Request, parse_cuda, parse_sources
-from gpuenv._core.source_location import SourceLocation, parse_location
+from gpuenv._core.source_location import SourceLocation
+from gpuenv._formats.locations import parse_location
 
 
 def without_credentials(request: Request) -> Request:

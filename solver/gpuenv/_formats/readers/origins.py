@@ -13,7 +13,8 @@ from gpuenv._base.credentials import anonymous, file_name, set_aside
 from gpuenv._base.errors import InputError
 from gpuenv._base.index_config import is_public, uv_project
 from gpuenv._core.origins import Binding, Index, Origins
-from gpuenv._core.source_location import ARCHIVES, SourceLocation, parse_location
+from gpuenv._core.source_location import SourceLocation
+from gpuenv._formats.locations import ARCHIVES, parse_location, rebased
 from gpuenv._formats.readers.model import Entry, Manifest, MarkerEnvironment
 from gpuenv._formats.readers.pyproject import read_redirects
 from gpuenv._formats.readers.specs import channel_name, folder_of
@@ -83,7 +84,7 @@ def location_of(entry: Entry) -> SourceLocation:
     folder = _beside(location.address, entry)
     if not folder.is_dir():
         raise InputError(f"There is no folder {folder}.")
-    return replace(location, address=str(folder)).rebased(Path(), Path())
+    return rebased(replace(location, address=str(folder)), Path(), Path())
 
 
 def _file_for_host(entry: Entry, choose_wheel: ChooseWheel) -> str | None:

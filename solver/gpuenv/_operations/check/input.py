@@ -8,10 +8,11 @@ from typing import Any
 
 from gpuenv._base.errors import InputError
 from gpuenv._core.facts import Facts
-from gpuenv._core.request import Request, parse_request
+from gpuenv._core.request import Request
 from gpuenv._formats.readers import Document, Entry, Manifest
 from gpuenv._formats.readers.requested import judged_names
 from gpuenv._formats.readers.specs import conda_entry, pip_entry
+from gpuenv._formats.request_words import parse_request
 from gpuenv._operations.check.from_conda import CHANNEL
 
 

@@ -22,7 +22,8 @@ from gpuenv._core.lock import Package, Source
 from gpuenv._core.model import Build, parse_version
 from gpuenv._core.origins import Binding
 from gpuenv._core.runtime_requirements import split_requirement
-from gpuenv._core.source_location import SourceLocation, parse_location
+from gpuenv._core.source_location import SourceLocation
+from gpuenv._formats.locations import parse_location, rebased
 from gpuenv._formats.readers.model import MarkerEnvironment
 from gpuenv._formats.readers.origins import binding_of, has_own_place, location_of
 from gpuenv._formats.readers.pyproject import read_redirects
@@ -139,7 +140,7 @@ class SourceMetadataCache:
                 continue
             binding = binding_of(entry, self.finder.publishers)
             if binding and binding.index:
-                bindings.append(replace(binding, index=binding.index.rebased(Path(), self.root)))
+                bindings.append(replace(binding, index=rebased(binding.index, Path(), self.root)))
                 continue
             if not has_own_place(entry):
                 continue
@@ -149,7 +150,7 @@ class SourceMetadataCache:
                 place = location_of(entry)
                 if checkout and place.kind == "folder":
                     place = _in_repository(place, source.location, checkout)
-                places.append(place.rebased(Path(), self.root))
+                places.append(rebased(place, Path(), self.root))
         return replace(source, places=tuple(places), bindings=tuple(bindings))
 
     def _described(

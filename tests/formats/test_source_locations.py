@@ -5,7 +5,8 @@ from pathlib import Path
 import pytest
 
 from gpuenv._base.errors import InputError
-from gpuenv._core.source_location import SourceLocation, parse_location
+from gpuenv._core.source_location import SourceLocation
+from gpuenv._formats.locations import parse_location, rebased
 
 REPOSITORY = "https://git.example.org/team/tool.git"
 
@@ -47,4 +48,4 @@ def test_refusals_name_the_cause(text, cause):
 
 
 def test_a_folder_is_named_from_the_lock():
-    assert parse_location("-e .").rebased(Path("work"), Path("work/locks")).address == ".."
+    assert rebased(parse_location("-e ."), Path("work"), Path("work/locks")).address == ".."
