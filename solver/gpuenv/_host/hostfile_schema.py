@@ -43,12 +43,16 @@ CudaVersion = Parsed[str, _trimmed(parse_values.parse_cuda)]
 
 
 class _GpuEntry(Struct):
+    """One GPU. A capability that is left out is looked up later by the name."""
+
     name: Name | None = None
     compute_capability: Parsed[Capability, _trimmed(Capability.parse)] | None = None
     memory_mib: Count | None = None
 
 
 class _FindingEntry(Struct):
+    """Something that the probe found wrong with the machine, or worth saying."""
+
     code: Text
     severity: Parsed[Severity, _trimmed(one_of(get_args(Severity)))]
     message: Text
@@ -105,6 +109,8 @@ class _MachineEntry(Struct):
 
 
 class _Header(Struct):
+    """The one field that is read before it is known whether the others can be."""
+
     schema: Count = 0
 
 

@@ -1,7 +1,10 @@
 """Parsed matrices are kept between runs, and never change an answer."""
 
+import json
 import os
 import pickle
+import subprocess
+import sys
 
 import pytest
 from packaging.requirements import Requirement
@@ -58,3 +61,19 @@ def test_requirements_are_split_as_packaging_splits_them():
     texts = {text for name in database.names for build in database.framework(name).builds for text in build.requires}
     for text in {*texts, "torch[a,b]>=2,<3", "torch (>=2)", "torch"}:
         assert split_requirement(text) == (Requirement(text).name, str(Requirement(text).specifier))
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "--framework torch --gpu T4",
+        "--framework torch --gpu T4 --as-of 2024-01-01",
+        "--framework tensorrt<8 --gpu T4 --platform win-64",  # a refusal, for which the toolchains' notes are read
+    ],
+)
+def test_only_the_first_plan_imports_msgspec(flags):
+    command = [sys.executable, "-X", "importtime", "-m", "gpuenv", "plan", "--json", "--driver", "580", *flags.split()]
+    cold, warm = (subprocess.run(command, capture_output=True, text=True) for _ in range(2))
+    assert "msgspec" in cold.stderr
+    assert "msgspec" not in warm.stderr
+    assert json.loads(warm.stdout) == json.loads(cold.stdout)

@@ -259,6 +259,7 @@ class Process:
         return self._windows_places(home) if self.system == "win" else self._linux_places(name, by)
 
     def _windows_places(self, home: Path | None) -> Iterator[tuple[str, Path]]:
+        """Yield Windows' search order. `home` is the folder of a library that was loaded by its path."""
         if home:
             yield "the program's folders", home
         if self.program:
@@ -269,6 +270,7 @@ class Process:
             yield from (("PATH", folder) for folder in self.listed("PATH"))
 
     def _linux_places(self, name: str, by: Loaded | None) -> Iterator[tuple[str, Path]]:
+        """Yield ld.so's search order. A RUNPATH switches every RPATH off."""
         if "/" in name:
             yield "", Path()
             return

@@ -32,6 +32,8 @@ _LONGEST = 1 << 20  # Bazel writes run paths of many kilobytes
 
 
 class _Segment(NamedTuple):
+    """An entry of the program header table."""
+
     type: int
     offset: int
     address: int
@@ -39,6 +41,8 @@ class _Segment(NamedTuple):
 
 
 class _Section(NamedTuple):
+    """An entry of the section header table."""
+
     type: int
     offset: int
     size: int

@@ -31,6 +31,8 @@ class _FloorRow(CitedRow):
 
 
 class _ToolkitRow(CitedRow):
+    """One CUDA release: its own driver, its PTX version and the oldest GPU that it compiles for."""
+
     version: MinorVersion
     ptx: MinorVersion
     oldest: ComputeCapability
@@ -44,6 +46,8 @@ class _ToolkitRow(CitedRow):
 
 
 class _ArchitectureRow(CitedRow):
+    """One generation of GPUs, and the drivers that support it."""
+
     name: str
     capabilities: NonEmpty[ComputeCapability]
     first_driver: VersionText | None = None
@@ -71,6 +75,8 @@ class _FamilyRow(CitedRow):
 
 
 class _JetPackRow(CitedRow):
+    """One JetPack, with its release of Jetson Linux and its CUDA."""
+
     version: VersionText
     l4t: VersionText
     cuda: MinorVersion
@@ -91,6 +97,8 @@ class _ForwardGpusRow(CitedRow):
 
 
 class _CudaFile(MatrixFile):
+    """The top of `cuda.toml`."""
+
     floor: tuple[_FloorRow, ...] = ()
     toolkit: tuple[_ToolkitRow, ...] = ()
     architecture: tuple[_ArchitectureRow, ...] = ()
@@ -101,6 +109,8 @@ class _CudaFile(MatrixFile):
 
 
 class _DefaultsFile(MatrixFile):
+    """The top of `defaults.toml`."""
+
     python: MinorVersion
     glibc: MinorVersion
     macos: MinorVersion

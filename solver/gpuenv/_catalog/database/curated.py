@@ -96,6 +96,8 @@ class _PairedRow(CitedRow):
 
 
 class _IssueRow(CitedScopedRow):
+    """A `KnownIssue` as the file has it."""
+
     severity: SeverityName
     message: str
     fix: str | None = None
@@ -125,6 +127,8 @@ class _IssueRow(CitedScopedRow):
 
 
 class _ConstraintRow(CitedScopedRow):
+    """A `Constraint` as the file has it."""
+
     pypi: tuple[RequirementText, ...] = ()
     conda: tuple[str, ...] = ()
 
@@ -133,6 +137,8 @@ class _ConstraintRow(CitedScopedRow):
 
 
 class _InstallRow(CitedScopedRow):
+    """An `Install` as the file has it."""
+
     pypi: tuple[Parsed[str, _template(check_requirement)], ...] = ()
     conda: tuple[Parsed[str, _template(str)], ...] = ()
     from_conda: tuple[str, ...] = ()
@@ -166,6 +172,8 @@ class _InstallRow(CitedScopedRow):
 
 
 class _PackageNames(MatrixTable):
+    """What the framework's packages are called, the usual name first."""
+
     conda: tuple[str, ...] = ()
     pypi: tuple[str, ...] = ()
 
@@ -193,6 +201,7 @@ class _FrameworkFile(_RowsFile):
     recommends: tuple[str, ...] = ()
 
     def without_rows(self) -> Framework:
+        """Return the framework as the top of the file describes it."""
         return Framework(
             name=self.name,
             aliases=self.aliases,

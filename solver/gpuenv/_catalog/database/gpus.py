@@ -25,6 +25,8 @@ class _GpuRow(CitedRow):
 
 
 class _GpusFile(MatrixFile):
+    """The top of `gpus.toml`."""
+
     platform: tuple[_PlatformRow, ...] = ()
     gpu: tuple[_GpuRow, ...] = ()
 

@@ -166,17 +166,23 @@ def library_name(stem: str, number: str, system: str) -> str:
 
 
 class _ComponentEntry(MatrixTable):
+    """A `Component` as the file has it, under its name."""
+
     wheel: str
     conda: str
     separate: bool = False
 
 
 class _ReleaseRow(CitedRow):
+    """The file names of the libraries of one CUDA major or minor."""
+
     cuda: VersionText
     files: tuple[str, ...] = ()
 
 
 class _LoadingFile(MatrixFile):
+    """The top of `loading.toml`."""
+
     driver: Regex
     symbols: BytesRegex
     windows: Regex

@@ -261,5 +261,7 @@ class _RecordEntry(MatrixTable):
 
 
 class _MeasuredFile(MatrixFile):
+    """The top of `measured/NAME.json`."""
+
     framework: str
     records: tuple[_RecordEntry, ...] = ()

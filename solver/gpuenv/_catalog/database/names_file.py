@@ -22,14 +22,20 @@ _CondaName = Parsed[str, str.lower]
 
 
 class _MappingRow(CitedRow):
+    """Conda packages, each with the PyPI projects that it supplies."""
+
     packages: dict[_CondaName, NonEmpty[Parsed[str, _project_name]]] = field(default_factory=dict)
 
 
 class _ListRow(CitedRow):
+    """Conda packages of which the kind of row says all."""
+
     conda: NonEmpty[_CondaName]
 
 
 class _NamesFile(MatrixFile):
+    """The top of `names.toml`."""
+
     renamed: tuple[_MappingRow, ...] = ()  # conda's name for a project
     part: tuple[_MappingRow, ...] = ()  # a piece or a variant of the project, so not the package to ask for
     spelled: tuple[_ListRow, ...] = ()  # it differs from the canonical name in punctuation alone
@@ -37,6 +43,8 @@ class _NamesFile(MatrixFile):
 
 
 class _Entry(NamedTuple):
+    """What one row says of one conda package."""
+
     row: str  # for errors
     package: str
     projects: tuple[str, ...]

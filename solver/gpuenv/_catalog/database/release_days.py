@@ -9,6 +9,8 @@ from gpuenv._core.model import parse_version
 
 
 class _ReleasedFile(MatrixFile):
+    """The top of `released.json`: for each framework, the day of each version."""
+
     frameworks: dict[str, dict[VersionText, str]]
 
 

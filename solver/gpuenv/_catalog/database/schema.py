@@ -143,10 +143,14 @@ class _EvidenceEntry(MatrixTable):
 
 
 class _Format(Struct):
+    """The one field that is read before it is known whether the others can be."""
+
     schema: int | None = None
 
 
 class _EvidenceTable(Struct):
+    """The field that is read next, since the rows cite its entries."""
+
     evidence: dict[str, _EvidenceEntry] = field(default_factory=dict)
 
 

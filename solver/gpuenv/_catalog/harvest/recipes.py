@@ -104,6 +104,8 @@ class _DistributionEntry(MatrixTable):
 
 
 class _FrameworkEntry(MatrixTable):
+    """A `HarvestRecipe` as the file has it."""
+
     name: str
     libraries: NonEmpty[str]
     versions: SpecifierText = ""
@@ -139,6 +141,8 @@ class _FrameworkEntry(MatrixTable):
 
 
 class _HarvestFile(MatrixFile):
+    """The top of `harvest.toml`."""
+
     every_release_since: Parsed[date, date.fromisoformat]
     pythons: NonEmpty[MinorVersion]
     nvidia_packages: Regex

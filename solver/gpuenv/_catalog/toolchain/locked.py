@@ -24,6 +24,7 @@ def _locked_tooling(lock: Lock, request: Request, toolings: Sequence[Tooling]) -
     named = {canonicalize_name(conda_name(spec)) for spec in (*request.conda, *request.pip)}
 
     def is_locked(spec: str) -> bool:
+        """Tell whether the lock has the package that a tooling's spec asks for."""
         name = canonicalize_name(conda_name(spec))
         if name in named:  # the user's own spec took its place
             return True

@@ -95,15 +95,21 @@ class _ConditionalRow(CitedRow, kw_only=True):
 
 
 class _TestedRow(_ConditionalRow):
+    """A `Tested` as the file has it."""
+
     tools: dict[Parsed[str, one_of((*_TOOLS, "base"))], VersionText] = field(default_factory=dict)
 
 
 class _LimitRow(_ConditionalRow):
+    """A `Limit` as the file has it."""
+
     accepts: dict[Parsed[str, one_of((*_TOOLS, "capability"))], SpecifierText] = field(default_factory=dict)
     why: str | None = None
 
 
 class _NoteRow(_ConditionalRow):
+    """A `Note` as the file has it."""
+
     severity: SeverityName
     message: _Template
     code: Parsed[str, one_of(("platform-unsupported", "unknown"))] = "known-issue"
@@ -127,6 +133,8 @@ class _NoteRow(_ConditionalRow):
 
 
 class _SetupRow(_ConditionalRow):
+    """A `Setup` as the file has it."""
+
     variables: dict[_VariableName, _Template] = field(default_factory=dict)
     checkout: tuple[_Command, ...] = ()
     commands: tuple[_Command, ...] = ()
@@ -177,6 +185,8 @@ class _FileWithRows(MatrixFile, kw_only=True):
 
 
 class _ProjectFile(_FileWithRows):
+    """The top of a project's file."""
+
     name: str
     aliases: tuple[str, ...] = ()
     versions: tuple[VersionText, ...] = ()
@@ -208,11 +218,15 @@ class _TargetRow(CitedRow):
 
 
 class _StudioRow(CitedRow):
+    """The versions of MSVC in one Visual Studio."""
+
     year: VersionText
     msvc: SpecifierText
 
 
 class _CpuRow(CitedRow):
+    """A `CpuFeature` as the file has it."""
+
     feature: str
     gcc: str
     msvc: str | None = None
@@ -220,10 +234,14 @@ class _CpuRow(CitedRow):
 
 
 class _MeasuredNvccFile(MatrixFile):
+    """The top of `nvcc-measured.toml`."""
+
     nvcc: tuple[_NvccRow, ...] = ()
 
 
 class _ToolsFile(_FileWithRows):
+    """The top of `tools.toml`."""
+
     nvcc: tuple[_NvccRow, ...] = ()
     target: tuple[_TargetRow, ...] = ()
     studio: tuple[_StudioRow, ...] = ()
@@ -231,6 +249,8 @@ class _ToolsFile(_FileWithRows):
 
 
 class _ToolkitPackagesRow(CitedRow):
+    """A `ToolkitPackages` as the file has it."""
+
     manager: Parsed[str, one_of(("conda", "pypi"))]
     cuda: SpecifierText
     compiler: NonEmpty[_Template]
@@ -239,6 +259,8 @@ class _ToolkitPackagesRow(CitedRow):
 
 
 class _PackagesFile(MatrixFile):
+    """The top of `packages.toml`."""
+
     toolkit: tuple[_ToolkitPackagesRow, ...] = ()
 
 

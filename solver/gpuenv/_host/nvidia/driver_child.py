@@ -131,6 +131,7 @@ def _probe_kernel(request: dict[str, Any]) -> None:
 
 
 def _main() -> None:
+    """Run the requested probe, with core dumps turned off."""
     if sys.platform != "win32":
         import resource
 
