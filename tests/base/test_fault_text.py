@@ -116,7 +116,7 @@ def test_a_lock_cannot_carry_commands_into_an_export(tmp_path, pattern, replacem
     text, count = re.subn(pattern, replacement, SAMPLE.read_text())
     (path := tmp_path / "conda-lock.yml").write_text(text)
     assert count
-    with pytest.raises(InputError, match=r"'platforms' is not valid|is not a (conda package|wheel)"):
+    with pytest.raises(InputError, match=r"'platforms' is invalid|is not a (conda package|wheel)"):
         LockFile(path).locks()
 
 

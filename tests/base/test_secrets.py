@@ -117,3 +117,43 @@ def test_a_source_package_is_named_before_its_code_runs(git_user, registry, tmp_
     for wanted in (f"{tmp_path}/folder", f"git+file://{tmp_path}/repository", "archive"):
         done = git_user("create", *LOCK[1:], "--pip", wanted, "--dry-run", status=1)
         assert f"Running the build code of {wanted}" in done.stderr
+
+
+@pytest.mark.parametrize("folder", ["ai4science", "MLPlatform", "computervisiongroup"])
+def test_plain_index_name_is_no_token(venv_user, registry, folder):
+    registry.wheel("tool", "1.0", index=folder)
+    write(venv_user.project, {"requirements.txt": f"--extra-index-url {registry.url}/{folder}\ntool\n"})
+    venv_user(*LOCK, "--file", "requirements.txt")
+    assert venv_user.locked("pip")["tool"]["url"].startswith(f"{registry.url}/{folder}/")
+    venv_user(*CREATE)
+    venv_user("add", "msgpack", "--no-install")
+
+
+@pytest.mark.parametrize("sign", [";", "'", "::"])
+def test_a_password_may_hold_signs_that_end_an_address_elsewhere(venv_user, registry, sign):
+    server = registry.url.replace("://", f"://a:x{sign}{TOKEN}@")
+    done = venv_user(*LOCK, "--pip", f"msgpack @ {server}/simple/msgpack-1.1-py3-none-any.whl")
+    assert TOKEN not in f"{done.data} {done.stderr}"
+    assert [path for path, data in contents(venv_user.project).items() if TOKEN.encode() in data] == []
+
+
+@pytest.mark.parametrize("hashed", [True, False])
+def test_token_in_links_path(venv_user, registry, hashed):
+    registry.wheel("needed", "1.0", index="guarded", hashed=hashed)
+    registry.sdist("plain", "1.0", project("plain", "1.0"), index="guarded")
+    for name in ("tool", "needed", "plain"):
+        page = (registry.root / "guarded" / name / "index.html").read_text()
+        write(registry.root / "simple" / name, {"index.html": page.replace('"../', f'"/{TOKEN}/guarded/')})
+    venv_user(*LOCK, "--pip", "tool", "--pip", "needed", "--pip", "plain")
+    venv_user("add", "msgpack")
+    assert_installs_and_leaks_nothing(venv_user)
+
+
+def test_condarc_variable_token(solver_user, registry):
+    registry.conda("acme", "1.0", channel="opensesame/channel")
+    solver_user.env["TOK"] = "opensesame"
+    solver_user.condarc(channels=[f"{registry.url}/${{TOK}}/channel", "conda-forge"])
+    solver_user("lock", *TORCH, *V100, "--source", "conda", "--with", "acme")
+    assert "/${TOK}/channel/" in solver_user.locked("conda")["acme"]["url"]
+    solver_user(*CREATE)
+    assert [path.name for path, data in contents(solver_user.project).items() if b"opensesame" in data] == []

@@ -135,7 +135,7 @@ def test_a_newer_format_is_named_before_anything_else_is_read(read):
         ("version: 1\n", "version: 2\n", "version 2"),
         ("package:\n", "<<<<<<< HEAD\npackage:\n", "merge conflicts"),
         ("  platforms:", "\tplatforms:", "not valid YAML: line 10"),
-        ("c" * 64, "c" * 63, r"package 3 \(torch\): 'sha256' is not valid"),
+        ("c" * 64, "c" * 63, r"package 3 \(torch\): 'sha256' is invalid"),
         (f"sha256: {'c' * 64}", f"md5: {'c' * 32}", "'sha256' is missing"),
         ("version: 2.7.1+cu126", "version: 2.6.0", "not of torch 2.6.0"),
         ("manager: pip", "manager: npm", "'manager'"),

@@ -2,6 +2,7 @@
 
 import pytest
 
+from rig.registry import LOGIN
 from rig.world import H100, TORCH, V100
 
 LOCK = ("lock", *TORCH, *H100, "--source", "pypi")
@@ -58,3 +59,53 @@ def test_update_keeps_to_the_environments_pinned_file(mamba_user, registry):
     mamba_user("update", "--yes", "--no-verify")
     versions = [mamba_user.locked("conda")[name]["version"] for name in ("fsspec", "numpy", "libcudnn")]
     assert versions == ["2.0", "3.0", "9.10.2.22"]
+
+
+@pytest.fixture
+def pip_conf(venv_user):
+    """Adds a setting to the pip.conf of a new environment."""
+    venv_user("create", *TORCH, *V100, "--source", "pypi", "-p", "env", "--yes", "--no-verify")
+    del venv_user.env["PIP_CONFIG_FILE"]  # with which pip reads no file at all
+
+    def add(setting):
+        with (venv_user.project / "env/pip.conf").open("a") as file:
+            file.write(f"\n[global]\n{setting}\n")
+
+    return add
+
+
+def test_env_pip_conf_constraint(venv_user, registry, pip_conf):
+    (limits := venv_user.project / "limits.txt").write_text("fsspec<3\n")
+    pip_conf(f"constraint = {limits}")
+    registry.wheel("fsspec", "3.0")
+    venv_user("update", "--yes", "--no-verify")
+    assert venv_user.locked("pip")["fsspec"]["version"] == "2.0"
+    venv_user("lock", *TORCH, *V100, "--source", "pypi", "--output-dir", "other")
+    refused = venv_user("create", "--file", "other/conda-lock.yml", "-p", "env", "--yes", status=1)
+    assert f"fsspec<3 ({limits}, line 1" in refused.text
+
+
+def test_env_pip_conf_index(venv_user, registry, pip_conf):
+    registry.wheel("acme", "99.0")
+    for name in ("acme", "inhouse"):
+        registry.wheel(name, "1.0", index="team")
+    pip_conf(f"extra-index-url = {registry.url.replace('://', f'://{LOGIN}@')}/private/team")
+    assert venv_user("add", "acme", "--yes", status=2).codes == ["namesakes"]
+    venv_user("add", "inhouse", "--yes", "--no-verify")
+    assert venv_user.evaluate("env", "inhouse", "SOURCE") == "pip"
+
+
+def test_sync_past_pinned(mamba_user, registry):
+    mamba_user("create", *CONDA, "-p", "env", "--yes", "--no-verify")
+    registry.conda_python_package("fsspec", "3.0")
+    mamba_user("update", "--no-install")
+    with (mamba_user.project / "env/conda-meta/pinned").open("a") as pinned:
+        pinned.write("fsspec 2.*\n")
+    sync = ("create", "--file", "conda-lock.yml", "-p", "env", "--yes", "--no-verify")
+    refused = mamba_user(*sync, status=1)
+    assert "fsspec 2.* (" in refused.text
+    assert "conda-meta/pinned" in refused.text
+    assert list((mamba_user.project / "env/conda-meta").glob("fsspec-2.0-*"))
+    mamba_user(*refused.data["findings"][0]["fix"].rpartition("gpuenv ")[2].split(), "--yes", "--no-verify")
+    mamba_user(*sync)
+    assert mamba_user.locked("conda")["fsspec"]["version"] == "2.0"

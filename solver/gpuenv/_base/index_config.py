@@ -1,4 +1,4 @@
-"""The package indexes that the user has told pip or uv to use."""
+"""The package indexes and the other settings that the user has given pip or uv, and hiding secrets in messages."""
 
 from __future__ import annotations
 
@@ -6,23 +6,29 @@ import os
 import re
 import sys
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-from gpuenv._base.credentials import find_conda_token, note_index, without_known_secrets
+from gpuenv._base.credentials import note_index, without_known_secrets
 from gpuenv._base.errors import InputError
 from gpuenv._base.json_toml import parse_toml
 from gpuenv._base.text import read_text
+from gpuenv._base.url_tokens import find_conda_token
+
+PIP_SETTINGS = "pip.ini" if os.name == "nt" else "pip.conf"
 
 # A password may hold an unescaped @, so the match runs to the last one before the path; or a /, if it is no port.
 # conda's errors drop the colon after the scheme.
-_USER = re.compile(
+_LOGIN = re.compile(
     r"(?:(?<=://)|(?<=http//)|(?<=https//))(?:[^/\s]*@|[^/\s:\[]*:(?!\d*(?:[/'\")\]]|\s|$))[^\s@]{1,200}@)"
 )
 _QUERY = re.compile(r"(://[^\s?'\"]{0,2000})\?[^\s#'\"]*")
 _PATH = re.compile(r"(?<=//)([^/\s]{1,300})(/[^\s'\"`)]*)")
+
+_environments: list[Path] = []  # those whose own pip settings count at the moment
 
 
 def _with_masked_token(address: re.Match[str]) -> str:
@@ -35,7 +41,7 @@ def _with_masked_token(address: re.Match[str]) -> str:
 
 def redact(text: str) -> str:
     """Strip user names, passwords, tokens and query strings from every URL in a text."""
-    text = _QUERY.sub(r"\1", _USER.sub("", text))
+    text = _QUERY.sub(r"\1", _LOGIN.sub("", text))
     return without_known_secrets(_PATH.sub(_with_masked_token, text))
 
 
@@ -47,45 +53,101 @@ def publisher_indexes(defaults: Mapping[str, str]) -> dict[str, str]:
     return addresses
 
 
+# ---- pip. Its modules are imported where they are used, because that takes longer than a whole plan.
+
+
 def is_public(url: str) -> bool:
     """Tell whether an address is on pip's default index, for which the user's configured indexes stand."""
     from pip._internal.models.index import PyPI
 
-    return url.partition("://")[2].partition("/")[0].lower() in (PyPI.netloc, PyPI.file_storage_domain)
+    server = url.partition("://")[2].partition("/")[0].lower()
+    return server in (PyPI.netloc, PyPI.file_storage_domain)
 
 
 def default_index() -> str:
-    """The index that pip uses when nothing is configured."""
+    """Return the index that pip uses when nothing is configured."""
     from pip._internal.models.index import PyPI
 
     return str(PyPI.simple_url)
 
 
-def pip_settings() -> dict[str, str]:
-    """What `pip install` would take from pip's files and environment variables, by long option name."""
-    # Imported here because it takes longer than a whole plan.
-    from pip._internal.configuration import Configuration
+@contextmanager
+def pip_settings_of(prefix: Path | None) -> Iterator[None]:
+    """Make an environment's own pip.conf count inside the block, in every thread, as it does for its own pip."""
+    if prefix is None:
+        yield
+        return
+    _environments.append(prefix)
+    try:
+        yield
+    finally:
+        _environments.remove(prefix)
+
+
+def _pip_values() -> dict[str, Any]:
+    """Load pip's files and variables. The keys have the form SECTION.OPTION."""
+    from pip._internal.configuration import Configuration, kinds
     from pip._internal.exceptions import ConfigurationError
 
-    configuration = Configuration(isolated=False)
+    class WithEnvironments(Configuration):
+        def iter_config_files(self) -> Iterator[tuple[Any, list[str]]]:
+            for kind, files in super().iter_config_files():
+                if kind == kinds.SITE:
+                    files = [*files, *(str(prefix / PIP_SETTINGS) for prefix in _environments)]
+                yield kind, files
+
+    configuration = WithEnvironments(isolated=False)
     try:
         configuration.load()
     except ConfigurationError as error:
         raise InputError(f"Cannot read pip's configuration: {redact(str(error))}") from None
     values: dict[str, Any] = {}
     for key, value in configuration.items():
-        values |= value if isinstance(value, dict) else {key: value}  # newer pips group the values by file
-    settings: dict[str, str] = {}
+        if isinstance(value, dict):  # newer pips group the values by file
+            values.update(value)
+        else:
+            values[key] = value
+    return values
+
+
+def pip_settings() -> dict[str, str]:
+    """Return what `pip install` would take from pip's files and environment variables, by long option name."""
+    values = _pip_values()
+    settings = {}
     for section in ("global.", "install.", ":env:."):
-        settings |= {
-            key.removeprefix(section): value for key, value in values.items() if key.startswith(section) and value
-        }
+        for key, value in values.items():
+            if key.startswith(section) and value:
+                settings[key.removeprefix(section)] = value
     return settings
 
 
+def own_pip_setting(prefix: Path, option: str) -> str:
+    """Return the value that an environment's own pip.conf gives an option of `pip install`, or nothing."""
+    import configparser  # here for start-up time
+
+    path = prefix / PIP_SETTINGS
+    parser = configparser.RawConfigParser()
+    try:
+        parser.read_string(read_text(path) if path.is_file() else "", str(path))
+    except configparser.Error as error:
+        raise InputError(f"Cannot read pip's configuration: {redact(str(error))}") from None
+    return parser.get("install", option, fallback="") or parser.get("global", option, fallback="")
+
+
 def is_on(setting: str | None) -> bool:
-    """Whether one of pip's switches, such as no-index, is set."""
+    """Tell whether one of pip's switches, such as no-index, is set."""
     return (setting or "").lower() in ("y", "yes", "t", "true", "on", "1")
+
+
+def pip_indexes() -> list[str]:
+    """Return pip's main index and its extra indexes."""
+    settings = pip_settings()
+    if is_on(settings.get("no-index")):
+        return []
+    return [settings.get("index-url") or default_index(), *settings.get("extra-index-url", "").split()]
+
+
+# ---- uv
 
 
 @dataclass
@@ -97,7 +159,7 @@ class UvIndexes:
     explicit: list[str] = field(default_factory=list)  # searched only for the packages that name them
     links: list[str] = field(default_factory=list)
 
-    def add(self, index: Mapping[str, Any]) -> None:
+    def add_index(self, index: Mapping[str, Any]) -> None:
         """Add an `[[index]]` table."""
         address = with_uv_login(index["url"].strip(), index.get("name"))
         if index.get("format") == "flat":
@@ -109,68 +171,76 @@ class UvIndexes:
         else:
             self.extra.append(address)
 
+    def add_settings(self, table: Mapping[str, Any]) -> None:
+        """Add the indexes of a file's top table, or of its `[pip]` table."""
+        for index in table.get("index", ()):
+            self.add_index(index)
+        self.extra += _addresses_in(table.get("extra-index-url", []))
+        self.links += _addresses_in(table.get("find-links", []))
+        if "index-url" in table:
+            self.default.append(table["index-url"].strip())
+
+
+def _addresses_in(value: object) -> list[str]:
+    if not isinstance(value, list):
+        raise TypeError("not a list")
+    return [address.strip() for address in value]
+
 
 def with_uv_login(address: str, name: str | None) -> str:
     """Give a named index the login that uv's variables hold for it."""
-    prefix = f"UV_INDEX_{re.sub(r'[^A-Za-z0-9]', '_', name or '').upper()}"
-    user, password = os.environ.get(f"{prefix}_USERNAME", ""), os.environ.get(f"{prefix}_PASSWORD", "")
-    if not name or not (user or password) or "@" in address:
+    if not name or "@" in address:
+        return address
+    prefix = f"UV_INDEX_{re.sub(r'[^A-Za-z0-9]', '_', name).upper()}"
+    user = os.environ.get(f"{prefix}_USERNAME", "")
+    password = os.environ.get(f"{prefix}_PASSWORD", "")
+    if not user and not password:
         return address
     return address.replace("://", f"://{quote(user, safe='')}:{quote(password, safe='')}@", 1)
 
 
-def uv_has_index() -> bool:
-    """Whether uv's environment variables or files name an index."""
-    indexes = uv_indexes()
-    return bool(indexes.extra or indexes.default)
-
-
-def user_indexes() -> list[str]:
-    """The indexes to search, the most preferred first: uv's if it has any, else pip's."""
-    uv = uv_indexes()
-    if uv.extra or uv.default:
-        addresses = [*uv.extra, next(iter(uv.default), None) or default_index()]
-    else:
-        addresses = pip_indexes()
-    return list(dict.fromkeys(map(note_index, addresses)))
-
-
-def pip_indexes() -> list[str]:
-    """Return pip's main index and its extra indexes."""
-    settings = pip_settings()
-    if is_on(settings.get("no-index")):
-        return []
-    return [settings.get("index-url") or default_index(), *settings.get("extra-index-url", "").split()]
-
-
-def _uv_variables(*names: str) -> Iterator[str]:
-    for variable in names:
+def _indexes_in_variables(*variables: str) -> list[str]:
+    """Return the addresses in some of uv's variables, each of which may be written as NAME=URL."""
+    addresses = []
+    for variable in variables:
         for word in os.environ.get(variable, "").split():
-            if named := re.fullmatch(r"([\w.-]+)=(.*)", word):
-                yield with_uv_login(named[2], named[1])
-            else:
-                yield word
+            named = re.fullmatch(r"(?P<name>[\w.-]+)=(?P<url>.*)", word)
+            addresses.append(with_uv_login(named["url"], named["name"]) if named else word)
+    return addresses
 
 
 def uv_indexes() -> UvIndexes:
     """Read uv's index settings."""
     found = UvIndexes(
-        extra=list(_uv_variables("UV_INDEX", "UV_EXTRA_INDEX_URL")),
-        default=list(_uv_variables("UV_DEFAULT_INDEX", "UV_INDEX_URL")),
+        extra=_indexes_in_variables("UV_INDEX", "UV_EXTRA_INDEX_URL"),
+        default=_indexes_in_variables("UV_DEFAULT_INDEX", "UV_INDEX_URL"),
         links=[place.strip() for place in os.environ.get("UV_FIND_LINKS", "").split(",") if place.strip()],
     )
     for path, settings in _uv_files():
         try:
-            for table in (settings.get("pip", {}), settings):
-                for index in table.get("index", ()):
-                    found.add(index)
-                found.extra += [url.strip() for url in table.get("extra-index-url", []).copy()]  # a string has no copy
-                found.links += [place.strip() for place in table.get("find-links", []).copy()]
-                if "index-url" in table:
-                    found.default.append(table["index-url"].strip())
+            found.add_settings(settings.get("pip", {}))
+            found.add_settings(settings)
         except (AttributeError, KeyError, TypeError):
             raise InputError(f"The index settings in {path} are not in uv's format.") from None
     return found
+
+
+def uv_has_index() -> bool:
+    """Tell whether uv's environment variables or files name an index."""
+    indexes = uv_indexes()
+    return bool(indexes.extra or indexes.default)
+
+
+def user_indexes() -> list[str]:
+    """Return the indexes to search, the most preferred first: uv's if it has any, else pip's."""
+    uv = uv_indexes()
+    if uv.default:
+        addresses = [*uv.extra, uv.default[0]]
+    elif uv.extra:
+        addresses = [*uv.extra, default_index()]
+    else:
+        addresses = pip_indexes()
+    return list(dict.fromkeys(map(note_index, addresses)))
 
 
 def uv_project() -> Path | None:
@@ -182,31 +252,43 @@ def uv_project() -> Path | None:
 
 
 def _uv_files() -> Iterator[tuple[Path, dict[str, Any]]]:
-    """uv's settings, strongest first: the nearest project's, the user's, the system's."""
+    """Yield uv's files with their settings, strongest first: the nearest project's, the user's, the system's."""
     if named := os.environ.get("UV_CONFIG_FILE"):
-        yield Path(named), _toml(Path(named))
+        yield Path(named), _read_uv_file(Path(named))
         return
     if is_on(os.environ.get("UV_NO_CONFIG")):
         return
+    if project := _nearest_uv_file():
+        yield project
+    for folders in _settings_folders():
+        for folder in folders:
+            if folder and os.path.isfile(path := Path(folder, "uv", "uv.toml")):
+                yield path, _read_uv_file(path)
+                break
+
+
+def _nearest_uv_file() -> tuple[Path, dict[str, Any]] | None:
+    """Return the first file with settings for uv in the current folder or above it, with those settings."""
     for folder in (Path.cwd(), *Path.cwd().parents):
         if os.path.isfile(path := folder / "uv.toml"):
-            yield path, _toml(path)
-            break
-        if os.path.isfile(path := folder / "pyproject.toml") and "uv" in (tools := _toml(path).get("tool", {})):
-            yield path, tools["uv"]
-            break
+            return path, _read_uv_file(path)
+        if os.path.isfile(path := folder / "pyproject.toml"):
+            tools = _read_uv_file(path).get("tool", {})
+            if "uv" in tools:
+                return path, tools["uv"]
+    return None
+
+
+def _settings_folders() -> tuple[list[str], list[str]]:
+    """Return the folders that may hold the user's settings, and those that may hold the system's."""
     if sys.platform == "win32":
-        user, system = [os.environ.get("APPDATA")], [os.environ.get("PROGRAMDATA")]
-    else:
-        user = [os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config")]
-        system = [*(os.environ.get("XDG_CONFIG_DIRS") or "/etc/xdg").split(":"), "/etc"]
-    for folders in (user, system):
-        paths = (Path(folder, "uv", "uv.toml") for folder in folders if folder)
-        if found := next(filter(os.path.isfile, paths), None):
-            yield found, _toml(found)
+        return [os.environ.get("APPDATA", "")], [os.environ.get("PROGRAMDATA", "")]
+    user = os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config")
+    system = os.environ.get("XDG_CONFIG_DIRS") or "/etc/xdg"
+    return [user], [*system.split(":"), "/etc"]
 
 
-def _toml(path: Path) -> dict[str, Any]:
+def _read_uv_file(path: Path) -> dict[str, Any]:
     try:
         return parse_toml(read_text(path), path)
     except ValueError as error:

@@ -1,8 +1,10 @@
-"""The two settings files that gpuenv's guard shares with the user: `conda-meta/pinned` and `pip.conf`."""
+"""Editing the two settings files that gpuenv shares with the user: `conda-meta/pinned` and `pip.conf`.
+
+gpuenv adds a guard to them, which keeps conda and pip from replacing the locked frameworks. The user's own lines stay.
+"""
 
 from __future__ import annotations
 
-import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -10,10 +12,10 @@ from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
 from gpuenv._base.atomic import replace_file
+from gpuenv._base.index_config import PIP_SETTINGS as PIP_SETTINGS
 from gpuenv._base.text import read_text
 
 PINNED = "conda-meta/pinned"
-PIP_SETTINGS = "pip.ini" if os.name == "nt" else "pip.conf"
 PIP_GUARD = "etc/gpuenv/pip-guard.txt"
 # mamba reads no comments in `pinned`, so a second file says which of its lines are gpuenv's.
 GUARD_PINS = "etc/gpuenv/pinned.txt"
@@ -21,6 +23,9 @@ GUARD_PINS = "etc/gpuenv/pinned.txt"
 _BEGIN = "# gpuenv's guard begins."
 _END = "# gpuenv's guard ends."
 _GUARD_ADDRESS = rf"file:\S*/{re.escape(PIP_GUARD)}"
+_GUARD_COMMENT = rf"(?m)^(?:{re.escape(_BEGIN)}|{re.escape(_END)})\n"
+# A `requirement` key whose only value is the guard: what follows is the end, a section, or another key.
+_GUARD_KEY = rf"(?m)^[ \t]*requirement *= *{_GUARD_ADDRESS}\n(?=\n*\Z|\n*\S|[ \t]+[\w-]+ *=)"
 
 
 def _read_lines(path: Path) -> list[str]:
@@ -57,8 +62,8 @@ def user_pip_settings(prefix: Path) -> str:
     `pip config set` drops comments and may fold lines, so the entry is known by its value.
     """
     settings = "".join(f"{line}\n" for line in _read_lines(prefix / PIP_SETTINGS))
-    settings = re.sub(rf"(?m)^(?:{re.escape(_BEGIN)}|{re.escape(_END)})\n", "", settings)
-    settings = re.sub(rf"(?m)^[ \t]*requirement *= *{_GUARD_ADDRESS}\n(?=\n*\Z|\n*\S|[ \t]+[\w-]+ *=)", "", settings)
+    settings = re.sub(_GUARD_COMMENT, "", settings)
+    settings = re.sub(_GUARD_KEY, "", settings)
     return re.sub(f" ?{_GUARD_ADDRESS}", "", settings)
 
 

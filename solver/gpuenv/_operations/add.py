@@ -10,6 +10,7 @@ from pathlib import Path
 from packaging.utils import canonicalize_name
 
 from gpuenv._base.errors import InputError, Refused
+from gpuenv._base.index_config import pip_settings_of
 from gpuenv._catalog.database import Database
 from gpuenv._catalog.toolchain.source_projects import facts_for
 from gpuenv._core.fleet import by_platform
@@ -146,7 +147,8 @@ def add(
         if _is_framework(spec, database):
             frameworks.append(spec)
         else:
-            managers[spec] = _managers_for(spec, project, finder, database)
+            with pip_settings_of(project.prefix):
+                managers[spec] = _managers_for(spec, project, finder, database)
     more = replace(more, frameworks=frameworks)
     outcome = _relock_from_any_manager(project, more, managers, by_platform(all_hosts), context)
     return apply_relock(project, outcome, options, context, wants_kernel=more.kernel)

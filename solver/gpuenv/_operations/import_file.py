@@ -1,10 +1,10 @@
-"""From a loose environment.yml or requirements.txt to a request that runs on a host, with what had to change."""
+"""Turning a loose environment.yml or requirements.txt into a request that runs on a host, with what had to change."""
 
 from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from packaging.utils import InvalidWheelFilename, canonicalize_name
@@ -13,8 +13,9 @@ from gpuenv._base.errors import Causes, InputError
 from gpuenv._base.index_config import publisher_indexes
 from gpuenv._catalog.database import Database
 from gpuenv._catalog.database.as_of import plan_as_of
+from gpuenv._core.conda_spec import split_channel
 from gpuenv._core.model import Host, verdict_of
-from gpuenv._core.nvidia.package_names import CUDA_PACKAGES, is_chosen_by_gpuenv
+from gpuenv._core.nvidia.package_names import is_chosen_by_gpuenv
 from gpuenv._core.origins import Origins
 from gpuenv._core.plan import PlanProblem
 from gpuenv._core.plan.nearest import nearest
@@ -22,250 +23,25 @@ from gpuenv._core.request import FrameworkSpec, Request, merge_framework_specs
 from gpuenv._core.rules import Stack, judge_host
 from gpuenv._core.source_location import SourceLocation
 from gpuenv._formats.readers import Document, Entry, Manifest, open_document
-from gpuenv._formats.readers.origins import (
-    binding_of,
-    file_address,
-    has_own_place,
-    is_own_channel,
-    is_replaced_channel,
-    location_of,
-    searched_by,
-)
+from gpuenv._formats.readers.channels import channel_name, is_own_channel, is_replaced_channel
+from gpuenv._formats.readers.origins import binding_of, has_own_place, location_of, searched_by
 from gpuenv._formats.readers.requested import RequestedFramework, entries_of, wanted_from
-from gpuenv._formats.readers.specs import channel_name, conda_entry, pip_entry
+from gpuenv._formats.readers.specs import conda_entry, pip_entry
 from gpuenv._operations.check.input import flags_only
+from gpuenv._operations.import_packages import Change, own_packages, with_extras
 from gpuenv._resolve.tags import WheelRanker
 
 __all__ = ["Adoption", "Change", "adopt", "flags_only", "loosen"]
 
 
-def _any_of(words: str) -> re.Pattern[str]:
-    return re.compile("|".join(words.split()))
-
-
-# What `conda env export` adds to the packages that someone asked for.
-_EXPORT_SIGNS = _any_of(r"_libgcc_mutex _openmp_mutex ca-certificates vs20\d\d_runtime libcxx")
-_LOW_LEVEL = _any_of(
-    r"_.+ lib(?!rosa$|cst$|pysal$|svm$).+ ld_impl_.+ mkl([-_].+)? intel-(openmp|cmplr.*) llvm-openmp tbb blas openssl "
-    r"ca-certificates certifi ncurses readline sqlite tk xz zlib zstd bzip2 lz4-c expat tzdata python_abi numpy-base "
-    r"setuptools wheel xorg-.+ jpeg giflib lcms2 lerc openjpeg freetype fontconfig gmp mpc mpfr gnutls nettle lame "
-    r"openh264 x264 icu pcre2? glib dbus gst.+ krb5 keyutils yaml zeromq brotli-bin c-ares"
-)
-_ONLY_ON = {
-    "win": _any_of(
-        r"vc vc\d+_runtime vs20\d\d_runtime ucrt m2w64-.+ msys2-.+ icc_rt (py)?win(32.*|pty|certstore|[-_]inet.*)"
-    ),
-    "osx": _any_of(r"appnope libcxx(abi)? pyobjc.* python\.app"),
-    "linux": _any_of(r".+_linux-(64|aarch64) lib(gcc|stdcxx|gfortran)-ng"),
-}
-# Where conda built a package, which `pip freeze` shows in place of its version.
-_CONDA_BUILD_FOLDER = re.compile(
-    r"file://.*(conda-bld|feedstock_root|[/\\]croot[/\\-]|/ci(_\w+)?/|/tmp/build/|_\d{13}\b).*[/\\]work([/\\]|$)"
-)
-
-
-@dataclass(frozen=True)
-class Change:
-    text: str
-    needs_consent: bool = False
-
-
 @dataclass(frozen=True)
 class Adoption:
+    """The request that a file leads to, and how it differs from what the file says."""
+
     request: Request
-    name: str | None
+    name: str | None  # of the environment, if the file gives one
     changes: tuple[Change, ...]
     given: Request | None = None  # the flags, which are never relaxed
-
-
-def _names(entries: Iterable[Entry]) -> str:
-    return ", ".join(dict.fromkeys(entry.name for entry in entries))
-
-
-def _settings(manifest: Manifest) -> Iterator[Change]:
-    for key in manifest.unused:
-        yield Change(f"The file's '{key}' is not used.", needs_consent=key == "variables")
-    channels = [*manifest.channel_addresses, *(entry.channel for entry in manifest.entries if entry.channel)]
-    if replaced := dict.fromkeys(channel_name(channel) for channel in channels if is_replaced_channel(channel)):
-        yield Change(f"Channels left out: {', '.join(replaced)}.")
-
-
-def _origins(
-    manifest: Manifest, kept: Sequence[Entry], host: Host, python: str, database: Database, changes: list[Change]
-) -> Origins:
-    """Return where the file takes its packages from. `kept` are the entries that go into the request."""
-    publishers = publisher_indexes(database.defaults.indexes).values()
-    origins, left_out = searched_by(manifest, publishers)
-    for address in left_out:
-        changes.append(Change(f"{address} is not searched: the frameworks' builds are chosen for the GPU."))
-    searched = [index.address for index in (*origins.first_indexes, *origins.later_indexes)]
-    searched += filter(is_own_channel, origins.channels)
-    if searched:
-        changes.append(Change(f"Searched, as the file says: {', '.join(searched)}."))
-    # One that the request names by its address needs no binding.
-    placed = {entry.name for entry in kept if entry.url or has_own_place(entry)}
-    ranker, bindings = WheelRanker(host, python), []
-    for entry in (*manifest.redirects, *(entry for entry in manifest.entries if entry.is_constraint), *kept):
-        if entry.manager == "conda" or not entry.name or entry.name in placed:
-            continue
-        try:
-            binding = binding_of(entry, publishers, ranker.best)
-        except InvalidWheelFilename as error:
-            raise InputError(f"{entry.where}: {error}") from None
-        if binding and not is_chosen_by_gpuenv(entry.name, database):
-            bindings.append(binding)
-    return origins.bound(bindings)
-
-
-def _wishes(wanted: Sequence[RequestedFramework], flags: Request, changes: list[Change]) -> Iterator[FrameworkSpec]:
-    given = {wish.framework: wish for wish in flags.frameworks}
-    for one in wanted:
-        name, entries = one.framework.name, (*one.entries, *one.limits)
-        if name in given and (given[name].specifier or not entries):
-            changes += [Change(f"{one.label} gives way to --framework {given[name]}.")] if entries else []
-            yield given[name]
-            continue
-        for entry in entries:
-            if entry.is_source or not entry.versions:
-                changes.append(Change(f"{entry.text} ({entry.where}) is replaced by a released build.", True))
-            elif len(entry.versions) > 1:
-                changes.append(Change(f"Of {entry.text} ({entry.where}), the last alternative is taken."))
-        with_cuda = {canonicalize_name(b.package) for b in one.framework.builds if b.cuda and b.source != "conda"}
-        on_gpu = one.cuda_majors or one.manager == "conda" or any(e.name in with_cuda or e.extras for e in entries)
-        if entries and not flags.cpu and ("cpu" in one.devices or not (on_gpu or one.framework.gpu_only)):
-            changes.append(Change(f"{one.label} is a CPU-only package: the GPU build of {name} is taken instead."))
-        # Of a framework's packages, the one that holds the GPU code decides the release.
-        holders = {canonicalize_name(build.package) for build in one.framework.builds}
-        pins = sorted((entry for entry in entries if entry.pin), key=lambda entry: entry.name not in holders)
-        for entry in (entry for entry in pins[1:] if not entry.accepts(pins[0].pin or "")):
-            changes.append(Change(f"{entry.text} ({entry.where}) follows {pins[0].text}.", True))
-        specifier = ",".join(entry.versions[-1] for entry in pins[:1] or entries if entry.versions)
-        yield FrameworkSpec(name, specifier, one.variant)
-
-
-def _location(entry: Entry) -> SourceLocation:
-    """Return the place of a file's source code. No package of the same name may be taken for it."""
-    try:
-        return location_of(entry)
-    except InputError as error:
-        fix = error.fix or "Put it there, take it out of the file, or name its place with --pip 'NAME @ PLACE'."
-        raise InputError(f"{entry.text} ({entry.where}) cannot be had from here. {error.message}", fix) from None
-
-
-def _for_resolver(entry: Entry) -> Entry:
-    """Give an entry the text that says where it comes from."""
-    if entry.channel and is_own_channel(entry.channel):
-        return replace(entry, text=f"{entry.channel}::{entry.text}")
-    if entry.url and entry.manager == "pip":
-        extras = f"[{','.join(entry.extras)}]" if entry.extras else ""
-        return replace(entry, text=f"{entry.name}{extras} @ {file_address(entry.url, entry)}")
-    return entry
-
-
-def _packages(entries: Sequence[Entry], manifest: Manifest, host: Host, changes: list[Change]) -> Iterator[Entry]:
-    """The user's own packages, each with the text that a resolver is given."""
-    is_export = any(entry.series and _EXPORT_SIGNS.fullmatch(entry.name) for entry in manifest.entries)
-    asked = {entry.name for entry in entries if not entry.is_constraint}
-    left: dict[str, list[Entry]] = {}
-    for entry in entries:
-        is_conda = entry.manager == "conda"
-        if entry.name == "pip" or (is_conda and entry.name == "python"):
-            continue
-        if CUDA_PACKAGES.fullmatch(entry.name) and not has_own_place(entry):
-            left.setdefault("Left out, since the chosen builds bring their own CUDA", []).append(entry)
-        elif any(system != host.system and names.fullmatch(entry.name) for system, names in _ONLY_ON.items()):
-            left.setdefault("Left out, as packages of another operating system", []).append(entry)
-        elif (
-            is_export and is_conda and (_LOW_LEVEL.fullmatch(entry.name) or _ONLY_ON[host.system].fullmatch(entry.name))
-        ):
-            left.setdefault("Left to the resolver, as low-level packages", []).append(entry)
-        elif entry.is_constraint and entry.name not in asked:
-            left.setdefault("Constraints not applied, since the file does not list these", []).append(entry)
-        elif entry.is_source and entry.name and _CONDA_BUILD_FOLDER.search(entry.text):
-            left.setdefault("Taken at any version, since the file has only conda's build folder", []).append(entry)
-            yield replace(entry, text=entry.name, is_source=False, written=None)
-        elif entry.is_source and not has_own_place(entry):  # a lock's sdist, which its index has too
-            yield replace(entry, is_source=False)
-        else:
-            if entry.build:
-                left.setdefault("Build strings dropped", []).append(entry)
-            yield _for_resolver(entry)
-    changes += [Change(f"{why}: {_names(found)}.", why.startswith("Constraints")) for why, found in left.items()]
-
-
-def _read(
-    document: Document, python: str, flags: Request, host: Host, database: Database, among: Sequence[str]
-) -> Adoption:
-    manifest = document.manifest(host.platform, python)
-    changes = list(_settings(manifest))
-    wanted = [one for one in wanted_from(manifest.entries, flags.frameworks, database) if one.framework.name in among]
-    if not wanted:
-        fix = "If its packages bring one in, name it, as in --framework torch."
-        raise InputError(f"{document.path} names no framework that gpuenv can install for {host.platform}.", fix)
-    wishes = merge_framework_specs(_wishes(wanted, flags, changes), database)
-    taken = {entry for one in wanted for entry in entries_of(one.framework, manifest.entries)}
-    kept = list(_packages([entry for entry in manifest.entries if entry not in taken], manifest, host, changes))
-    conda = [conda_entry(spec, "--with") for spec in flags.conda]
-    added = [*conda, *filter(None, (pip_entry(spec, "--pip") for spec in flags.pip))]
-    origins = _origins(manifest, kept, host, python, database, changes)
-    # A version on the command line keeps the file's index. A place there replaces it.
-    placed = {place.name for place in flags.code if place.name} | {entry.name for entry in added if entry.url}
-    origins = origins.unbound(placed).bound(flags.origins.bindings)
-    overridden = {*placed, *(entry.name for entry in added)}
-    for entry in [entry for entry in kept if entry.name in overridden]:
-        changes.append(Change(f"{entry.text} ({entry.where}) gives way to the command line's."))
-        kept.remove(entry)
-    code = {*flags.code, *(_location(entry) for entry in kept if entry.is_source)}
-    stated = re.sub(r"^==(\d+\.\d+)\.\*$", r"\1", manifest.python) if manifest.python else None
-    if stated and flags.python:
-        changes.append(Change(f"Python {stated} gives way to --python {flags.python}."))
-    request = replace(
-        flags,
-        frameworks=wishes,
-        python=flags.python or stated,
-        conda=tuple(sorted({*flags.conda, *(entry.text for entry in kept if entry.manager == "conda")})),
-        pip=tuple(
-            sorted({*flags.pip, *(entry.text for entry in kept if entry.manager == "pip" and not entry.is_source)})
-        ),
-        code=tuple(sorted(code, key=str)),
-        origins=origins,
-    )
-    return Adoption(request, manifest.name, tuple(changes), flags)
-
-
-def _moved(request: Request, stack: Stack, reason: str) -> tuple[Request, list[Change]]:
-    """The request, changed only where it rules out a stack."""
-    wishes, changes = [], []
-    for wish, build in zip(request.frameworks, stack.builds, strict=True):
-        if wish.accepts(build.version) and wish.variant in (None, build.variant):
-            wishes.append(wish)
-            continue
-        wishes.append(
-            FrameworkSpec(wish.framework, wish.specifier if wish.accepts(build.version) else f"=={build.version}")
-        )
-        changes.append(Change(f"{wish} becomes {build}, the nearest that runs here.{reason}", needs_consent=True))
-        reason = ""
-    python = request.python
-    if stack.python and not request.accepts_python(stack.python):
-        changes.append(Change(f"Python {python} becomes {stack.python}, the nearest that has a build.{reason}", True))
-        python = stack.python
-    return replace(request, frameworks=tuple(wishes), python=python), changes
-
-
-def _fitted(
-    adoption: Adoption, flags: Request, host: Host, database: Database, pythons: Sequence[str] | None
-) -> tuple[Adoption, str | None]:
-    """Also gives the Python that the request leads to. One that nothing can save is left for `plan` to explain."""
-    planned = plan_as_of(adoption.request, host, database, pythons)
-    if planned.choice:
-        return adoption, planned.choice.stack.python
-    fixed = [wish.framework for wish in flags.frameworks if wish.specifier]
-    is_sound = flags.cpu or verdict_of(judge_host(planned.host, database.cuda)) in ("works", "caveat")
-    choice = nearest(planned.problem, fixed=fixed, keep_python=bool(flags.python)) if is_sound else None
-    if choice is None:
-        return adoption, None
-    request, changes = _moved(adoption.request, choice.stack, f" {planned.findings[0].message}")
-    return replace(adoption, request=request, changes=(*changes, *adoption.changes)), choice.stack.python
 
 
 def adopt(
@@ -276,49 +52,286 @@ def adopt(
     among: Sequence[str],
     pythons: Sequence[str] | None = None,
 ) -> Adoption:
-    """Read a file, and change as little of it as this host needs. `flags` add to it, and outrank it."""
-    document, default = open_document(path), database.defaults.python
+    """Read a file, and change as little of it as this host needs. `flags` add to it, and outrank it.
+
+    `among` are the frameworks that can be installed, and `pythons` those that can be had, if not all can.
+    """
+    document = open_document(path)
+    default = database.defaults.python
     stated = replace(flags, python=flags.python or document.manifest(host.platform, default).python)
     python = next(iter(PlanProblem(stated, host, database).pythons_for(())), default)
-    first = _read(document, python, flags, host, database, among)
-    adoption, chosen = _fitted(first, flags, host, database, pythons)
-    if chosen in (None, python) or (second := _read(document, chosen or python, flags, host, database, among)) == first:
+
+    def read(python: str) -> Adoption:
+        return _FileImport(document, python, flags=flags, host=host, database=database).adoption(among)
+
+    first = read(python)
+    adoption, chosen = _fitted_to_host(first, flags, host, database, pythons)
+    if chosen is None or chosen == python:
+        return adoption
+    second = read(chosen)
+    if second == first:
         return adoption
     # The file's markers select other packages for the Python that was chosen, so that Python must stay.
-    adoption, chosen = _fitted(second, flags, host, database, pythons)
+    adoption, chosen = _fitted_to_host(second, flags, host, database, pythons)
     return replace(adoption, request=replace(adoption.request, python=adoption.request.python or chosen))
 
 
-def _relaxed(spec: str, *, is_conda: bool) -> tuple[str, str] | None:
-    """A package's name, and its spec without a version. None if it has none."""
-    entry = conda_entry(spec, "--with") if is_conda else pip_entry(spec, "--pip")
-    if entry is None or entry.url or entry.versions == ("",):
-        return None
-    extras = f"[{','.join(entry.extras)}]" if entry.extras else ""
-    return entry.name, f"{spec.rpartition('::')[0]}::{entry.name}" if "::" in spec else entry.name + extras
+# ---- Reading the file as a request
+
+
+class _FileImport:
+    """Reads a file for one host and Python, and collects the changes that it makes on the way."""
+
+    def __init__(self, document: Document, python: str, *, flags: Request, host: Host, database: Database) -> None:
+        self._path = document.path
+        self._manifest = document.manifest(host.platform, python)
+        self._python = python
+        self._flags = flags
+        self._host = host
+        self._database = database
+        self._changes = _unused_settings(self._manifest)
+
+    def _note(self, text: str, *, needs_consent: bool = False) -> None:
+        self._changes.append(Change(text, needs_consent))
+
+    def adoption(self, among: Sequence[str]) -> Adoption:
+        """Return the request that the file and the flags make together."""
+        flags = self._flags
+        manifest = self._manifest
+        wanted = self._wanted_frameworks(among)
+        frameworks = merge_framework_specs([self._framework_spec(one) for one in wanted], self._database)
+
+        of_frameworks = {entry for one in wanted for entry in entries_of(one.framework, manifest.entries)}
+        others = [entry for entry in manifest.entries if entry not in of_frameworks]
+        packages, left_out = own_packages(others, manifest, self._host)
+        self._changes += left_out
+        origins = self._origins(packages)
+
+        # A version on the command line keeps the file's index. A place there replaces it.
+        in_flags = _flag_entries(flags)
+        placed = {place.name for place in flags.code if place.name} | {entry.name for entry in in_flags if entry.url}
+        packages = self._without_overridden(packages, placed | {entry.name for entry in in_flags})
+        conda = [entry.text for entry in packages if entry.manager == "conda"]
+        pip = [entry.text for entry in packages if entry.manager == "pip" and not entry.is_source]
+        code = [_source_location(entry) for entry in packages if entry.is_source]
+        request = replace(
+            flags,
+            frameworks=frameworks,
+            python=self._requested_python(),
+            conda=tuple(sorted({*flags.conda, *conda})),
+            pip=tuple(sorted({*flags.pip, *pip})),
+            code=tuple(sorted({*flags.code, *code}, key=str)),
+            origins=origins.unbound(placed).bound(flags.origins.bindings),
+        )
+        return Adoption(request, manifest.name, tuple(self._changes), given=flags)
+
+    def _wanted_frameworks(self, among: Sequence[str]) -> list[RequestedFramework]:
+        named = wanted_from(self._manifest.entries, self._flags.frameworks, self._database)
+        wanted = [one for one in named if one.framework.name in among]
+        if not wanted:
+            fix = "If its packages bring one in, name it, as in --framework torch."
+            raise InputError(f"{self._path} names no framework that gpuenv can install for {self._host.platform}.", fix)
+        return wanted
+
+    def _framework_spec(self, wanted: RequestedFramework) -> FrameworkSpec:
+        """Return the releases of one framework that the file, or else a flag, asks for."""
+        name = wanted.framework.name
+        entries = (*wanted.entries, *wanted.limits)
+        flag = next((spec for spec in self._flags.frameworks if spec.framework == name), None)
+        if flag and (flag.specifier or not entries):
+            if entries:
+                self._note(f"{wanted.label} gives way to --framework {flag}.")
+            return flag
+        for entry in entries:
+            if entry.is_source or not entry.versions:
+                self._note(f"{entry.text} ({entry.where}) is replaced by a released build.", needs_consent=True)
+            elif len(entry.versions) > 1:
+                self._note(f"Of {entry.text} ({entry.where}), the last alternative is taken.")
+        if entries and not self._flags.cpu and _is_cpu_only(wanted):
+            self._note(f"{wanted.label} is a CPU-only package: the GPU build of {name} is taken instead.")
+        return FrameworkSpec(name, self._specifier(wanted), wanted.variant)
+
+    def _specifier(self, wanted: RequestedFramework) -> str:
+        """Join the versions of a framework's packages. Of several pins, that of the one with the GPU code decides."""
+        entries = (*wanted.entries, *wanted.limits)
+        with_gpu_code = {canonicalize_name(build.package) for build in wanted.framework.builds}
+        pinned = sorted((entry for entry in entries if entry.pin), key=lambda entry: entry.name not in with_gpu_code)
+        if not pinned:
+            return ",".join(entry.versions[-1] for entry in entries if entry.versions)
+        deciding, *others = pinned
+        for entry in others:
+            if not entry.accepts(deciding.pin or ""):
+                self._note(f"{entry.text} ({entry.where}) follows {deciding.text}.", needs_consent=True)
+        return deciding.versions[-1]
+
+    def _origins(self, packages: Sequence[Entry]) -> Origins:
+        """Return where the file takes its packages from. `packages` are the entries that go into the request."""
+        defaults = self._database.defaults.indexes
+        publishers = [*defaults.values(), *publisher_indexes(defaults).values()]
+        origins, left_out = searched_by(self._manifest, publishers)
+        for address in left_out:
+            self._note(f"{address} is not searched: the frameworks' builds are chosen for the GPU.")
+        searched = [index.address for index in (*origins.first_indexes, *origins.later_indexes)]
+        searched += filter(is_own_channel, origins.channels)
+        if searched:
+            self._note(f"Searched, as the file says: {', '.join(searched)}.")
+
+        # One that the request names by its address needs no binding.
+        placed = {entry.name for entry in packages if entry.url or has_own_place(entry)}
+        constraints = [entry for entry in self._manifest.entries if entry.is_constraint]
+        ranker = WheelRanker(self._host, self._python)
+        bindings = []
+        for entry in (*self._manifest.redirects, *constraints, *packages):
+            if entry.manager == "conda" or not entry.name or entry.name in placed:
+                continue
+            try:
+                binding = binding_of(entry, publishers, ranker.best)
+            except InvalidWheelFilename as error:
+                raise InputError(f"{entry.where}: {error}") from None
+            if binding and not is_chosen_by_gpuenv(entry.name, self._database):
+                bindings.append(binding)
+        return origins.bound(bindings)
+
+    def _without_overridden(self, packages: Sequence[Entry], overridden: set[str]) -> list[Entry]:
+        kept = []
+        for entry in packages:
+            if entry.name in overridden:
+                self._note(f"{entry.text} ({entry.where}) gives way to the command line's.")
+            else:
+                kept.append(entry)
+        return kept
+
+    def _requested_python(self) -> str | None:
+        if not self._manifest.python:
+            return self._flags.python
+        stated = re.sub(r"^==(\d+\.\d+)\.\*$", r"\1", self._manifest.python)
+        if self._flags.python:
+            self._note(f"Python {stated} gives way to --python {self._flags.python}.")
+        return self._flags.python or stated
+
+
+def _unused_settings(manifest: Manifest) -> list[Change]:
+    """Name the keys and the channels of a file that have no effect."""
+    changes = [Change(f"The file's '{key}' is not used.", needs_consent=key == "variables") for key in manifest.unused]
+    channels = [*manifest.channel_addresses, *(entry.channel for entry in manifest.entries if entry.channel)]
+    if replaced := dict.fromkeys(channel_name(channel) for channel in channels if is_replaced_channel(channel)):
+        changes.append(Change(f"Channels left out: {', '.join(replaced)}."))
+    return changes
+
+
+def _flag_entries(flags: Request) -> list[Entry]:
+    entries = [conda_entry(spec, "--with") for spec in flags.conda]
+    return entries + [entry for spec in flags.pip if (entry := pip_entry(spec, "--pip"))]
+
+
+def _is_cpu_only(wanted: RequestedFramework) -> bool:
+    """Tell whether the packages by which a file names a framework have no GPU code."""
+    if "cpu" in wanted.devices:
+        return True
+    if wanted.cuda_majors or wanted.manager == "conda" or wanted.framework.gpu_only:
+        return False
+    gpu_builds = [build for build in wanted.framework.builds if build.cuda and build.source != "conda"]
+    gpu_wheels = {canonicalize_name(build.package) for build in gpu_builds}
+    return not any(entry.name in gpu_wheels or entry.extras for entry in (*wanted.entries, *wanted.limits))
+
+
+def _source_location(entry: Entry) -> SourceLocation:
+    """Return the place of a file's source code. No package of the same name may be taken for it."""
+    try:
+        return location_of(entry)
+    except InputError as error:
+        fix = error.fix or "Put it there, take it out of the file, or name its place with --pip 'NAME @ PLACE'."
+        raise InputError(f"{entry.text} ({entry.where}) cannot be had from here. {error.message}", fix) from None
+
+
+# ---- Changing the request until it runs on the host
+
+
+def _fitted_to_host(
+    adoption: Adoption, flags: Request, host: Host, database: Database, pythons: Sequence[str] | None
+) -> tuple[Adoption, str | None]:
+    """Return the nearest request that runs on a host, and the Python that it leads to.
+
+    A request that nothing can save is returned as it is, for `plan` to explain.
+    """
+    planned = plan_as_of(adoption.request, host, database, pythons)
+    if planned.choice:
+        return adoption, planned.choice.stack.python
+    if not flags.cpu and verdict_of(judge_host(planned.host, database.cuda)) not in ("works", "caveat"):
+        return adoption, None
+    fixed = [spec.framework for spec in flags.frameworks if spec.specifier]
+    choice = nearest(planned.problem, fixed=fixed, keep_python=bool(flags.python))
+    if choice is None:
+        return adoption, None
+    request, texts = _allowing(adoption.request, choice.stack)
+    if texts:
+        texts[0] += f" {planned.findings[0].message}"
+    changes = [Change(text, needs_consent=True) for text in texts]
+    return replace(adoption, request=request, changes=(*changes, *adoption.changes)), choice.stack.python
+
+
+def _allowing(request: Request, stack: Stack) -> tuple[Request, list[str]]:
+    """Change a request only where it rules out a stack, and say each change."""
+    frameworks = []
+    texts = []
+    for spec, build in zip(request.frameworks, stack.builds, strict=True):
+        if spec.accepts(build.version) and spec.variant in (None, build.variant):
+            frameworks.append(spec)
+            continue
+        specifier = spec.specifier if spec.accepts(build.version) else f"=={build.version}"
+        frameworks.append(FrameworkSpec(spec.framework, specifier))
+        texts.append(f"{spec} becomes {build}, the nearest that runs here.")
+    python = request.python
+    if stack.python and not request.accepts_python(stack.python):
+        texts.append(f"Python {python} becomes {stack.python}, the nearest that has a build.")
+        python = stack.python
+    return replace(request, frameworks=tuple(frameworks), python=python), texts
+
+
+# ---- Freeing the file's pins after a refusal
 
 
 def loosen(adoption: Adoption, causes: Causes) -> Adoption | None:
-    """Free the file's pins that a resolver's refusal names, or all of them if it names none."""
-    request, given = adoption.request, adoption.given or Request(())
-    options = {
-        spec: found
-        for specs, own, is_conda in ((request.conda, given.conda, True), (request.pip, given.pip, False))
-        for spec in specs
-        if spec not in own and (found := _relaxed(spec, is_conda=is_conda))
-    }
-    patch = re.fullmatch(r"(?:==)?(\d+\.\d+)\.\d+(?:\.\*)?", request.python or "") if not given.python else None
-    named = {spec: found for spec, found in options.items() if canonicalize_name(found[0]) in causes.conflicting}
-    freed = {spec: text for spec, (_, text) in (named or options).items()}
-    changes = [
-        Change(f"{spec} becomes {text}, at any version: the resolver refused.", True) for spec, text in freed.items()
-    ]
+    """Free the file's pins that a resolver's refusal names, or all of them if it names none.
+
+    Returns None if there is nothing left to free.
+    """
+    request = adoption.request
+    given = adoption.given or Request(())
+    pins = _file_pins(request, given)
+    named = {spec: entry for spec, entry in pins.items() if canonicalize_name(entry.name) in causes.conflicting}
+    freed = {spec: _at_any_version(spec, entry) for spec, entry in (named or pins).items()}
+    texts = [f"{spec} becomes {text}, at any version: the resolver refused." for spec, text in freed.items()]
     python = request.python
-    if patch and not named:
-        python = patch[1]
-        changes.append(Change(f"Python {request.python} becomes {python}, at any patch release.", True))
-    if not changes:
+    patch_pin = re.fullmatch(r"(?:==)?(?P<minor>\d+\.\d+)\.\d+(?:\.\*)?", python or "")
+    if patch_pin and not given.python and not named:
+        python = patch_pin["minor"]
+        texts.append(f"Python {request.python} becomes {python}, at any patch release.")
+    if not texts:
         return None
-    conda, pip = (tuple(sorted({freed.get(spec, spec) for spec in specs})) for specs in (request.conda, request.pip))
-    loosened = replace(request, conda=conda, pip=pip, python=python)
+    loosened = replace(
+        request,
+        conda=tuple(sorted({freed.get(spec, spec) for spec in request.conda})),
+        pip=tuple(sorted({freed.get(spec, spec) for spec in request.pip})),
+        python=python,
+    )
+    changes = [Change(text, needs_consent=True) for text in texts]
     return replace(adoption, request=loosened, changes=(*adoption.changes, *changes))
+
+
+def _file_pins(request: Request, given: Request) -> dict[str, Entry]:
+    """Return the specs of a request that come from the file and limit a version, each with its entry."""
+    entries: dict[str, Entry | None] = {}
+    for spec in request.conda:
+        if spec not in given.conda:
+            entries[spec] = conda_entry(spec, "--with")
+    for spec in request.pip:
+        if spec not in given.pip:
+            entries[spec] = pip_entry(spec, "--pip")
+    return {spec: entry for spec, entry in entries.items() if entry and not entry.url and entry.versions != ("",)}
+
+
+def _at_any_version(spec: str, entry: Entry) -> str:
+    """Return a spec without its version. Its channel and its extras stay."""
+    channel = split_channel(spec)[0] if entry.manager == "conda" else None
+    return f"{channel}::{entry.name}" if channel else with_extras(entry)

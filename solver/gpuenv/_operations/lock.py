@@ -96,7 +96,9 @@ def run_job(job: LockJob, context: Context, *, name: str | None = None, prefix: 
     preferred = {}
     if job.keeps_pins:
         preferred = preferred_pins(job.existing, job.input.request, job.hosts, (), context.database)
-    locker = Locker(context=context, conda=job.conda, root=files.folder, preferred=preferred, prefix=prefix)
+    locker = Locker(
+        context=context, conda=job.conda, root=files.folder, preferred=preferred, prefix=prefix, earlier=job.existing
+    )
     lock_input, outcome = _lock_relaxing(job.input, job.hosts, locker)
     outcome = replace(
         outcome.with_findings(job.notes),

@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 
 from gpuenv._base.errors import InputError, Refused
-from gpuenv._base.index_config import user_indexes
+from gpuenv._base.index_config import pip_settings_of, user_indexes
 from gpuenv._base.uv import installed_pythons
 from gpuenv._catalog.database.as_of import plan_as_of
 from gpuenv._catalog.toolchain.packages import source_environment
@@ -28,6 +28,7 @@ from gpuenv._operations.results import Alternatives, Outcome, PlatformResult
 from gpuenv._resolve import PreferredPins, Resolvers, resolve, resolve_for_source
 from gpuenv._resolve.conda import Conda
 from gpuenv._resolve.indexes.finder import Finder
+from gpuenv._resolve.indexes.locked_projects import check_same_projects, pypi_projects_to_keep
 from gpuenv._resolve.sdists.metadata_cache import SourceMetadataCache
 from gpuenv._resolve.user_pins import Pins, described
 from gpuenv._resolve.uv import check_build_requirements
@@ -130,7 +131,8 @@ class Locker:
     conda: Conda | None
     root: Path  # the lock's folder
     preferred: Mapping[str, PreferredPins] = field(default_factory=dict)  # by platform
-    prefix: Path | None = None  # the lock's environment, whose own pins count
+    prefix: Path | None = None  # the lock's environment, whose own pins and pip settings count
+    earlier: Sequence[Lock] = ()  # the locks that are replaced, whose packages must stay the same projects
 
     def lock(self, request: Request, hosts: Sequence[Host]) -> Outcome:
         """Lock a request for each platform. Later platforms follow the first where they can."""
@@ -143,7 +145,8 @@ class Locker:
             try:
                 installable = request_for(_with_installable_sources(request, self.conda), host, hosts)
                 lock_platform = self._lock_build_environment if request.from_source else self._lock_builds
-                results.append(lock_platform(request, installable, host, preferred))
+                with pip_settings_of(self.prefix):
+                    results.append(lock_platform(request, installable, host, preferred))
             except Refused as refusal:
                 if len(hosts) > 1:
                     refusal.message = f"{host.platform}: {refusal.message}"
@@ -155,6 +158,17 @@ class Locker:
         markers = MarkerEnvironment(host.platform, python or database.defaults.python)
         return Pins.of_user(database, markers, self.conda, self.prefix)
 
+    def _earlier_lock(self, platform: str) -> Lock | None:
+        """Return the lock that a platform's is compared with. A new platform follows the first."""
+        for lock in self.earlier:
+            if lock.platform == platform:
+                return lock
+        return self.earlier[0] if self.earlier else None
+
+    def _check_same_projects(self, lock: Lock, request: Request, resolvers: Resolvers) -> None:
+        if earlier := self._earlier_lock(lock.platform):
+            check_same_projects(earlier, lock, request, resolvers.conda, resolvers.shelf.finder)
+
     def _resolvers(
         self, request: Request, host: Host, python: str, builds: Sequence[Build], preferred: PreferredPins, pins: Pins
     ) -> Resolvers:
@@ -163,6 +177,8 @@ class Locker:
         indexes = self.context.publishers
         finder = Finder(request.origins, self.root, indexes.values(), database)
         finder.bind(pins.bindings())
+        if earlier := self._earlier_lock(host.platform):
+            finder.keep_projects(pypi_projects_to_keep(earlier, request))
         check_build = partial(check_build_requirements, python=f"{python}.99", host=host, finder=finder)
         markers = MarkerEnvironment(host.platform, python)
         source_metadata = SourceMetadataCache(
@@ -196,6 +212,7 @@ class Locker:
         resolvers = self._resolvers(request, planned.problem.host, python, list(builds.values()), preferred, pins)
         with _naming_pins(pins):
             resolved = resolve(planned, verifiable_frameworks(database), resolvers, self.context.reporter.progress)
+        self._check_same_projects(resolved.lock, request, resolvers)
         if resolved.lock.of("pip") and not preferred.builds and not request.as_of:
             notes += newer_releases(request, resolved.stack, database, user_indexes())
         return PlatformResult(
@@ -229,6 +246,7 @@ class Locker:
         resolvers = self._resolvers(request, wanted.host, preferred.python or wanted.pythons[0], [], preferred, pins)
         with _naming_pins(pins):
             resolved = resolve_for_source(installable, wanted, resolvers, self.context.reporter.progress)
+        self._check_same_projects(resolved.lock, request, resolvers)
         return PlatformResult(
             origin="source",
             host=wanted.host,

@@ -30,7 +30,12 @@ def relock(
     """Lock a changed request around the project's pins. `moving` names what may move anyway; None means everything."""
     preferred = preferred_pins(project.locks, request, hosts, moving, context.database)
     locker = Locker(
-        context=context, conda=project.conda, root=project.files.folder, preferred=preferred, prefix=project.prefix
+        context=context,
+        conda=project.conda,
+        root=project.files.folder,
+        preferred=preferred,
+        prefix=project.prefix,
+        earlier=project.locks,
     )
     return locker.lock(request, hosts)
 

@@ -8,7 +8,7 @@ from functools import cache
 from pathlib import Path
 
 from gpuenv._base.errors import InputError, OutsideError
-from gpuenv._base.index_config import user_indexes
+from gpuenv._base.index_config import pip_settings_of, user_indexes
 from gpuenv._base.prefix import recorded_lock
 from gpuenv._base.threads import in_background
 from gpuenv._base.uv import cache_folder
@@ -169,6 +169,18 @@ class _Sync:
         if self.lock.is_venv:
             base_python(self.lock)
 
+    def check_pins(self) -> None:
+        """Fail if a package would move past a pin that the user has set in the environment."""
+        old = self.target.old
+        if old is None:
+            return
+        # Imported here for start-up time: a new environment has no pins.
+        from gpuenv._formats.readers import MarkerEnvironment
+        from gpuenv._resolve.user_pins import check_environment_pins
+
+        markers = MarkerEnvironment(self.lock.platform, self.lock.python)
+        check_environment_pins(self.prefix, self.changes.install, markers, self.context.database)
+
     def _cache_folders(self) -> dict[str, Path]:
         conda = self.target.conda
         return {"pip": cache_folder(), "conda": writable_folder(conda.settings.caches) if conda else Path()}
@@ -283,12 +295,14 @@ def sync(
     """
     run = _Sync(source, target, options, context)
     run.check_possible()
+    run.check_pins()
     outcome = run.describe(outcome)
     if options.dry_run:
         return replace(outcome, is_dry_run=True)
     run.preview(outcome)
     context.reporter.confirm(by_default=not needs_consent)
     try:
-        return run.carry_out(outcome)
+        with pip_settings_of(target.prefix if target.old else None):
+            return run.carry_out(outcome)
     except _VerificationFailed as failure:
         return failure.outcome

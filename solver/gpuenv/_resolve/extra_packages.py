@@ -14,7 +14,7 @@ from gpuenv._core.nvidia.package_names import is_of_stack
 from gpuenv._core.request import FrameworkSpec, Request, conda_name, conda_versions, merge_framework_specs
 from gpuenv._core.rules import Stack
 from gpuenv._core.rules.audit import identify, packages_of
-from gpuenv._formats.readers.origins import is_own_channel
+from gpuenv._formats.readers.channels import channel_of, is_own_channel, is_public_or_mirror
 from gpuenv._resolve import constraints as specs
 from gpuenv._resolve.resolvers import Resolvers
 from gpuenv._resolve.uv import WheelQuery, requirement_names
@@ -105,7 +105,7 @@ def has_pypi_twin(spec: str, resolvers: Resolvers) -> bool:
     if resolvers.conda is None or len(resolvers.conda.channels) == 1:
         return True
     packages = resolvers.conda.search(conda_name(spec), resolvers.host.platform, resolvers.as_of)
-    return not any(is_own_channel(package.url.rsplit("/", 2)[0]) for package in packages)
+    return all(is_public_or_mirror(channel_of(package.url)) for package in packages)
 
 
 def moved_to_pip(request: Request, tied: Sequence[str], resolvers: Resolvers) -> tuple[Request, Finding]:

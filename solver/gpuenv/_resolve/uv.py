@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from gpuenv._base.credentials import anonymous, file_name, filled_in, set_aside
+from gpuenv._base.credentials import anonymous, file_name, filled_in, note_link, set_aside
 from gpuenv._base.errors import Causes, Refused
 from gpuenv._base.process import capture
 from gpuenv._base.uv import until, uv_command, uv_environment
@@ -140,6 +140,8 @@ def _compile(
 
 
 def _package(entry: dict[str, Any], ranker: WheelRanker) -> Package:
+    for wheel in entry.get("wheels", ()):  # those that an index links to
+        note_link(wheel["url"])
     wheels = {file_name(wheel["url"]): (anonymous(wheel["url"]).partition("#")[0], wheel) for wheel in _files(entry)}
     name = ranker.best(list(wheels))
     if name is None:

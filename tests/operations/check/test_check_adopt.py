@@ -1,7 +1,7 @@
 import pytest
 from check_samples import CONDAS
 
-from gpuenv._base.errors import InputError
+from gpuenv._base.errors import Causes, InputError
 from gpuenv._core.plan import plan
 from gpuenv._formats.readers.requested import judged_names
 from gpuenv._operations.import_file import adopt, flags_only, loosen
@@ -75,7 +75,7 @@ def test_python_and_the_variant_give_way_before_the_release(adopted):
 def test_flags_outrank_the_file_and_are_never_relaxed(adopted):
     adoption = adopted(EXPORT, "RTX 5090", ["torch==2.6.0"], python="3.10", pip=["timm==1.0.15"], sources=["pypi"])
     assert (wishes(adoption)[0], adoption.request.python) == ("torch==2.6.0", "3.10")
-    assert "timm==1.0.15" in loosen(adoption, "").request.pip
+    assert "timm==1.0.15" in loosen(adoption, Causes()).request.pip
     assert not any("extra" in spec for spec in adoption.request.pip)
     assert wishes(adopted("transformers", frameworks=["torch"])) == ["torch"]
     with pytest.raises(InputError, match="names no framework"):
@@ -133,12 +133,12 @@ def test_markers_follow_the_python_that_is_chosen(adopted):
 
 
 def test_loosening_takes_the_named_pins_then_all_then_stops(adopted):
-    first = loosen(adopted(EXPORT), "Because there is no version of timm==0.6.7 and timmy is gone.")
+    first = loosen(adopted(EXPORT), Causes(conflicting=("timm", "timmy")))
     assert (first.request.pip[1], first.request.conda[1]) == ("timm[extra]", "librosa==0.9.2")
-    second = loosen(first, "Could not solve.")
+    second = loosen(first, Causes())
     assert (second.request.conda, second.request.python) == (("bioconda::pysam", "librosa"), "3.9")
     assert (len(consents(second)), wishes(second)) == (3, wishes(first))
-    assert loosen(second, "librosa") is None
+    assert loosen(second, Causes(conflicting=("librosa",))) is None
 
 
 def test_only_a_conda_lock_is_a_lock(saved):

@@ -82,7 +82,7 @@ def test_markers_are_about_the_host_and_its_python(saved):
         ('[{"name": "torch"', "line 1: not valid JSON"),
         ("Package Version\ntorch\n", "line 2: 'torch' is not a row"),
         (" \n", "is empty"),
-        (CONDAS["conda-lock"].replace("manager: conda", "manager: Conda"), "its manager is 'Conda'"),
+        (CONDAS["conda-lock"].replace("manager: conda", "manager: Conda"), "'manager' is invalid: 'Conda'"),
         ("PK\x03\x04\0\0", "not a text file"),
     ],
 )

@@ -14,6 +14,7 @@ _COMMENT = re.compile(r"(?:^|\s)#")
 
 
 def _subject(line: str) -> str | None:
+    """Return the package, channel or top key that a line starts, by which it is found again in the next version."""
     found = _SUBJECT.match(line)
     if found is None:
         return None
@@ -50,7 +51,7 @@ def with_comments(new: str, old: str) -> str:
     lines = new.splitlines()
     subjects = {_subject(line) for line in lines} - {None}
     above: dict[str | None, list[str]] = {}
-    waiting: list[str] = []
+    waiting: list[str] = []  # comments whose subject is still to come
     for line in old.split("\n"):
         if comment := _users_comment(line):
             waiting.append(comment)

@@ -20,7 +20,8 @@ def _checksum(text: str) -> str:
 
 def with_checksum(text: str) -> str:
     """Add the checksum below the comments with which an export starts."""
-    return re.sub(r"(?m)^(?!#)", f"# gpuenv checksum {_checksum(text)}\n", text, count=1)
+    first_other_line = r"(?m)^(?!#)"
+    return re.sub(first_other_line, f"# gpuenv checksum {_checksum(text)}\n", text, count=1)
 
 
 def is_untouched(text: str) -> bool:

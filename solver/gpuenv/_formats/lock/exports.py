@@ -1,175 +1,255 @@
-"""A lock in the forms that other tools take. Pure."""
+"""Writing a lock in the forms that other tools take: pip's requirements, conda's explicit list and a Dockerfile.
+
+Each exporter takes the lock and `needs`, what its frameworks need at run time beyond their packages.
+"""
 
 from __future__ import annotations
 
 import json
 import re
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from gpuenv._base.credentials import variables_in
 from gpuenv._base.errors import InputError
 from gpuenv._core.lock import Lock, Package, dependencies_first
 from gpuenv._core.model import Finding
+from gpuenv._core.nvidia.package_names import CONDA_TOOLKIT
 from gpuenv._core.runtime_requirements import TOOLKIT_FOLDER, RuntimeRequirements
+from gpuenv._formats.lock.environment_yml import hashed_requirement
 
 HEADER = "# Exported by gpuenv"
-_PREFIX, _TOOLKIT = "/opt/env", "/opt/env/cuda"
+_PREFIX = "/opt/env"  # of the environment in an image
+_TOOLKIT = "/opt/env/cuda"
 _ARCHITECTURES = {"linux-64": "amd64", "linux-aarch64": "arm64"}
+_PIP_INSTALL = "python -m pip install --no-cache-dir --no-deps"
 
 
 @dataclass(frozen=True)
 class Export:
+    """An exported file, with a warning for each part of the lock that it cannot hold."""
+
     text: str
     findings: tuple[Finding, ...] = ()
 
 
-def _export(lines: Sequence[str], *caveats: str) -> Export:
-    findings = tuple(Finding("export-partial", "warning", text) for text in caveats if text)
+def _export(lines: Sequence[str], caveats: Sequence[str]) -> Export:
+    findings = tuple(Finding("export-partial", "warning", text) for text in caveats)
     return Export("\n".join([*lines, ""]), findings)
 
 
-def _secrets(packages: Sequence[Package]) -> list[str]:
-    """Return the variables that stand for secrets in the packages' addresses."""
-    return variables_in(" ".join(package.url for package in packages))
-
-
-def _secrets_caveat(packages: Sequence[Package], how: str = "Set them where you install") -> str:
-    variables = _secrets(packages)
+def _secrets_caveat(packages: Sequence[Package], advice: str = "Set them where you install") -> list[str]:
+    """Name the variables that stand for secrets in the packages' addresses, if there are any."""
+    variables = variables_in(" ".join(package.url for package in packages))
     if not variables:
-        return ""
-    return f"Some addresses take a secret from these variables: {', '.join(variables)}. {how}."
+        return []
+    return [f"Some addresses take a secret from these variables: {', '.join(variables)}. {advice}."]
 
 
-def _shell_words(words: Sequence[str]) -> str:
-    """Quote words for a shell, but let it fill in their placeholders."""
-    return " ".join(re.sub(r"\$\{\w+\}", lambda found: f"""'"{found[0]}"'""", shlex.quote(word)) for word in words)
+def _paths_caveat(needs: Sequence[RuntimeRequirements]) -> list[str]:
+    if any(need.toolkit or need.modules for need in needs):
+        return ["The frameworks also need paths that only create --file and the Dockerfile set up."]
+    return []
 
 
-def _hashed(packages: Sequence[Package]) -> list[str]:
-    return [f"{p.name} @ {p.url} --hash=sha256:{p.sha256}" for p in sorted(packages, key=lambda p: p.name)]
+def _explicit_lines(lock: Lock) -> list[str]:
+    packages = dependencies_first(lock.of("conda"))
+    return ["@EXPLICIT", *(f"{package.url}#{package.sha256 or package.md5}" for package in packages)]
 
 
-def _conda_lines(lock: Lock) -> list[str]:
-    return ["@EXPLICIT", *(f"{p.url}#{p.sha256 or p.md5}" for p in dependencies_first(lock.of("conda")))]
-
-
-def _build_arguments(package: Package) -> list[str]:
-    """For pip install --no-deps."""
-    assert package.source
-    location = package.source.location
-    digest = f"{'&' if '#' in package.url else '#'}sha256={package.sha256}" if package.sha256 else ""
-    what = location.address if location.kind == "folder" else f"{package.name} @ {package.url}{digest}"
-    return [*["--no-build-isolation"] * bool(package.source.against), *["-e"] * location.editable, what]
+def _imports_framework(package: Package) -> bool:
+    """Tell whether a package's build needs a framework to be installed."""
+    return package.source is not None and bool(package.source.against)
 
 
 def _built_last(lock: Lock) -> list[Package]:
-    """What a hashed list cannot hold: it has no hash, or its build needs the rest to be there."""
-    found = (p for p in lock.packages if p.source and (p.source.against or not p.sha256))
-    return sorted(found, key=lambda p: (bool(p.source and p.source.against), p.name))
+    """Return, in order, what a hashed list cannot hold: it has no hash, or its build needs the rest to be there."""
+    sources = [package for package in lock.packages if package.source]
+    last = [package for package in sources if _imports_framework(package) or not package.sha256]
+    return sorted(last, key=lambda package: (_imports_framework(package), package.name))
 
 
-def _unset(needs: Sequence[RuntimeRequirements]) -> str:
-    is_needed = any(found.toolkit or found.modules for found in needs)
-    return "The frameworks also need paths that only create --file and the Dockerfile set up." if is_needed else ""
+def _hashed_lines(lock: Lock) -> list[str]:
+    """Return the requirements for `pip install --require-hashes`."""
+    last = _built_last(lock)
+    packages = sorted((package for package in lock.of("pip") if package not in last), key=lambda package: package.name)
+    return [f"{package.name} @ {package.url} --hash=sha256:{package.sha256}" for package in packages]
+
+
+def _build_arguments(package: Package) -> str:
+    """Return the arguments of `pip install` for a source package, quoted so that a shell fills in its placeholders."""
+    assert package.source
+    location = package.source.location
+    words = []
+    if _imports_framework(package):
+        words.append("--no-build-isolation")
+    if location.editable:
+        words.append("-e")
+    words.append(location.address if location.kind == "folder" else hashed_requirement(package))
+    return re.sub(r"\$\{\w+\}", lambda placeholder: f"""'"{placeholder[0]}"'""", shlex.join(words))
 
 
 def requirements(lock: Lock, needs: Sequence[RuntimeRequirements]) -> Export:
+    """Export the PyPI packages as a requirements file with hashes."""
     if not lock.of("pip"):
         raise InputError("The lock has no PyPI packages.", "Export it as explicit, or lock with --venv.")
     last = _built_last(lock)
-    lines = [f"{HEADER} for {lock.platform} and Python {lock.python}. Install it with:"]
-    lines += ["#   pip install --no-deps --require-hashes -r THIS_FILE"]
-    lines += [f"#   pip install --no-deps {_shell_words(_build_arguments(package))}" for package in last]
-    lines += _hashed([package for package in lock.of("pip") if package not in last])
-    # Python and pip alone come with any environment.
-    has_conda = any(p.depends_on("python") and p.name not in ("pip", "setuptools", "wheel") for p in lock.of("conda"))
-    return _export(
-        lines,
-        "The lock's conda packages must be there first: export them as explicit." if has_conda else "",
-        f"Run the header's further commands for {', '.join(p.name for p in last)}." if last else "",
-        _secrets_caveat(lock.of("pip")),
-        _unset(needs),
-    )
+    lines = [
+        f"{HEADER} for {lock.platform} and Python {lock.python}. Install it with:",
+        "#   pip install --no-deps --require-hashes -r THIS_FILE",
+        *(f"#   pip install --no-deps {_build_arguments(package)}" for package in last),
+        *_hashed_lines(lock),
+    ]
+    caveats = []
+    python_packages = {package.name for package in lock.of("conda") if package.depends_on("python")}
+    if python_packages - {"pip", "setuptools", "wheel"}:  # those come with any environment
+        caveats.append("The lock's conda packages must be there first: export them as explicit.")
+    if last:
+        caveats.append(f"Run the header's further commands for {', '.join(package.name for package in last)}.")
+    return _export(lines, [*caveats, *_secrets_caveat(lock.of("pip")), *_paths_caveat(needs)])
 
 
 def explicit(lock: Lock, needs: Sequence[RuntimeRequirements]) -> Export:
+    """Export the conda packages as an explicit list of addresses."""
     if lock.is_venv:
         raise InputError("The lock has no conda packages.", "Export it as requirements.")
-    lines = [f"{HEADER}. Install it with: conda create --name NAME --file THIS_FILE", f"# platform: {lock.platform}"]
-    wheels = len(lock.of("pip"))
-    rest = f"This list cannot hold the lock's {wheels} PyPI packages: export those as requirements." if wheels else ""
-    return _export([*lines, *_conda_lines(lock)], rest, _secrets_caveat(lock.of("conda")), _unset(needs))
+    lines = [
+        f"{HEADER}. Install it with: conda create --name NAME --file THIS_FILE",
+        f"# platform: {lock.platform}",
+        *_explicit_lines(lock),
+    ]
+    caveats = []
+    if wheels := lock.of("pip"):
+        caveats.append(f"This list cannot hold the lock's {len(wheels)} PyPI packages: export those as requirements.")
+    return _export(lines, [*caveats, *_secrets_caveat(lock.of("conda")), *_paths_caveat(needs)])
 
 
-def _run(*commands: str) -> str:
+# ---- The Dockerfile
+
+
+def dockerfile(lock: Lock, needs: Sequence[RuntimeRequirements]) -> Export:
+    """Export the whole lock as a Dockerfile. Nothing is solved and no GPU is asked for while it builds."""
+    if lock.platform not in _ARCHITECTURES:
+        raise InputError(f"A Dockerfile takes a lock for Linux, and this is for {lock.platform}.")
+    base = f"python:{lock.python}-slim" if lock.is_venv else "mambaorg/micromamba:latest"
+    lines = [
+        f"{HEADER}. It builds without a GPU. Run it with: docker run --gpus all IMAGE",
+        f"ARG BASE={base}",
+        f"FROM --platform=linux/{_ARCHITECTURES[lock.platform]} ${{BASE}}",
+        "USER root",
+        *_system_package_steps(lock),
+        *_environment_steps(lock),
+        *_wheel_steps(lock),
+        *_toolkit_steps(lock, needs),
+        *_alias_module_steps(lock, needs),
+        *_source_steps(lock),
+        "ENV NVIDIA_VISIBLE_DEVICES=all NVIDIA_DRIVER_CAPABILITIES=compute,utility",
+        'CMD ["python"]',
+    ]
+    return _export(lines, _dockerfile_caveats(lock))
+
+
+def _run_step(*commands: str) -> str:
     """Write a RUN step. The secrets that it needs are mounted, so that they are no part of the image's history."""
     addresses = " ".join(re.findall(r"https?://\S+", " ".join(commands)))
     mounts = [f"--mount=type=secret,id={name},env={name} " for name in variables_in(addresses)]
     return "RUN " + "".join(mounts) + " \\\n && ".join(commands)
 
 
-def _listing(lines: Sequence[str], path: str) -> str:
+def _write_file_command(lines: Sequence[str], path: str) -> str:
     return " \\\n    ".join(["printf '%s\\n'", *map(shlex.quote, lines), f"> {path}"])
 
 
-def _cuda_steps(lock: Lock, needs: Sequence[RuntimeRequirements]) -> Iterator[str]:
-    """What activation does in an environment that gpuenv makes."""
-    site = f"{_PREFIX}/lib/python{lock.python}/site-packages"
-    if any(found.toolkit for found in needs):
-        wheels = f'for part in {site}/nvidia/*/*/; do [ ! -d "$part" ] || cp -rsf "${{part%/}}" {_TOOLKIT}/; done'
-        conda = (
-            f"ln -sf {_PREFIX}/lib/lib[cn][uv]* {_TOOLKIT}/lib/ && ln -sf {_PREFIX}/lib/*.bc {_TOOLKIT}/nvvm/libdevice/"
-        )
-        has_toolkit = any(package.key == ("conda", "cudatoolkit") for package in lock.packages)
-        yield _run(f"mkdir -p {_TOOLKIT}/lib {_TOOLKIT}/nvvm/libdevice", *([conda] if has_toolkit else []), wheels)
-        yield f"ENV LD_LIBRARY_PATH={_TOOLKIT}/lib"
-        variables = {name: text.replace(TOOLKIT_FOLDER, _TOOLKIT) for n in needs for name, text in n.variables.items()}
-        yield from (f'ENV {name}="{value}"' for name, value in variables.items())
-    for name, real in {name: real for found in needs for name, real in found.modules.items()}.items():
-        yield _run(_listing([f"from {real} import *", f"from {real} import __version__"], f"{site}/{name}.py"))
+def _site_packages(lock: Lock) -> str:
+    return f"{_PREFIX}/lib/python{lock.python}/site-packages"
 
 
-def dockerfile(lock: Lock, needs: Sequence[RuntimeRequirements]) -> Export:
-    """Nothing is solved and no GPU is asked for while it builds."""
-    if lock.platform not in _ARCHITECTURES:
-        raise InputError(f"A Dockerfile takes a lock for Linux, and this is for {lock.platform}.")
-    base = f"python:{lock.python}-slim" if lock.is_venv else "mambaorg/micromamba:latest"
-    lines = [f"{HEADER}. It builds without a GPU. Run it with: docker run --gpus all IMAGE", f"ARG BASE={base}"]
-    lines += [f"FROM --platform=linux/{_ARCHITECTURES[lock.platform]} ${{BASE}}", "USER root"]
-    last, sources = _built_last(lock), [package.source for package in lock.packages if package.source]
-    tools = ["git"] * any(s.location.kind == "git" for s in sources) + ["build-essential"] * bool(sources)
-    if tools:
-        install = f"apt-get install --yes --no-install-recommends {' '.join(tools)}"
-        lines.append(_run("apt-get update", install, "rm -rf /var/lib/apt/lists/*"))
+def _folders(lock: Lock) -> list[str]:
+    """Return the paths of the packages that are built from a folder."""
+    locations = [package.source.location for package in lock.packages if package.source]
+    return [location.address for location in locations if location.kind == "folder"]
+
+
+def _system_package_steps(lock: Lock) -> list[str]:
+    """Install the programs that source packages need."""
+    kinds = {package.source.location.kind for package in lock.packages if package.source}
+    if not kinds:
+        return []
+    tools = "git build-essential" if "git" in kinds else "build-essential"
+    install = f"apt-get install --yes --no-install-recommends {tools}"
+    return [_run_step("apt-get update", install, "rm -rf /var/lib/apt/lists/*")]
+
+
+def _environment_steps(lock: Lock) -> list[str]:
+    """Make the venv or the conda environment, and activate it."""
+    path = f"ENV PATH={_PREFIX}/bin:$PATH"
     if lock.is_venv:
-        lines.append(_run(f"python -m venv {_PREFIX}"))
-    else:
-        create = f"micromamba create --yes --prefix {_PREFIX} --file /tmp/explicit.txt"
-        lines.append(_run(_listing(_conda_lines(lock), "/tmp/explicit.txt"), create, "micromamba clean --all --yes"))
-        # The packages' own scripts tell their frameworks where CUDA is.
-        scripts = f'for s in {_PREFIX}/etc/conda/activate.d/*.sh; do [ ! -f "$s" ] || . "$s"; done; exec "$@"'
-        lines.append(f"ENTRYPOINT {json.dumps(['/bin/bash', '-c', scripts, 'activate'])}")
-    lines.append(f"ENV PATH={_PREFIX}/bin:$PATH {'VIRTUAL_ENV' if lock.is_venv else 'CONDA_PREFIX'}={_PREFIX}")
-    pip = "python -m pip install --no-cache-dir --no-deps"
-    if listed := _hashed([package for package in lock.of("pip") if package not in last]):
-        lines.append(
-            _run(_listing(listed, "/tmp/requirements.txt"), f"{pip} --require-hashes -r /tmp/requirements.txt")
-        )
-    lines += _cuda_steps(lock, needs)
-    folders = [source.location.address for source in sources if source.location.kind == "folder"]
-    lines += (
-        ["WORKDIR /project", "# List environments, such as .venv*, in .dockerignore.", "COPY . ."] if folders else []
+        return [_run_step(f"python -m venv {_PREFIX}"), f"{path} VIRTUAL_ENV={_PREFIX}"]
+    create = _run_step(
+        _write_file_command(_explicit_lines(lock), "/tmp/explicit.txt"),
+        f"micromamba create --yes --prefix {_PREFIX} --file /tmp/explicit.txt",
+        "micromamba clean --all --yes",
     )
-    lines += (_run(f"{pip} {_shell_words(_build_arguments(package))}") for package in last)
-    lines += ["ENV NVIDIA_VISIBLE_DEVICES=all NVIDIA_DRIVER_CAPABILITIES=compute,utility", 'CMD ["python"]']
-    outside = [folder for folder in folders if not f"{folder}/".startswith("./")]
+    # The packages' own scripts tell their frameworks where CUDA is.
+    scripts = f'for s in {_PREFIX}/etc/conda/activate.d/*.sh; do [ ! -f "$s" ] || . "$s"; done; exec "$@"'
+    entry_point = json.dumps(["/bin/bash", "-c", scripts, "activate"])
+    return [create, f"ENTRYPOINT {entry_point}", f"{path} CONDA_PREFIX={_PREFIX}"]
+
+
+def _wheel_steps(lock: Lock) -> list[str]:
+    lines = _hashed_lines(lock)
+    if not lines:
+        return []
+    write = _write_file_command(lines, "/tmp/requirements.txt")
+    return [_run_step(write, f"{_PIP_INSTALL} --require-hashes -r /tmp/requirements.txt")]
+
+
+def _toolkit_steps(lock: Lock, needs: Sequence[RuntimeRequirements]) -> list[str]:
+    """Gather CUDA's libraries in one folder and point the frameworks at it, as activating an environment does."""
+    if not any(need.toolkit for need in needs):
+        return []
+    commands = [f"mkdir -p {_TOOLKIT}/lib {_TOOLKIT}/nvvm/libdevice"]
+    if any(package.key == ("conda", CONDA_TOOLKIT) for package in lock.packages):
+        libraries = f"ln -sf {_PREFIX}/lib/lib[cn][uv]* {_TOOLKIT}/lib/"
+        commands.append(f"{libraries} && ln -sf {_PREFIX}/lib/*.bc {_TOOLKIT}/nvvm/libdevice/")
+    link_part = f'[ ! -d "$part" ] || cp -rsf "${{part%/}}" {_TOOLKIT}/'
+    commands.append(f"for part in {_site_packages(lock)}/nvidia/*/*/; do {link_part}; done")
+    variables: dict[str, str] = {}
+    for need in needs:
+        variables.update(need.variables)
+    steps = [_run_step(*commands), f"ENV LD_LIBRARY_PATH={_TOOLKIT}/lib"]
+    return steps + [f'ENV {name}="{value.replace(TOOLKIT_FOLDER, _TOOLKIT)}"' for name, value in variables.items()]
+
+
+def _alias_module_steps(lock: Lock, needs: Sequence[RuntimeRequirements]) -> list[str]:
+    """Write the modules under which a framework's packages are usually imported."""
+    modules: dict[str, str] = {}
+    for need in needs:
+        modules.update(need.modules)
+    steps = []
+    for alias, real in modules.items():
+        code = [f"from {real} import *", f"from {real} import __version__"]
+        steps.append(_run_step(_write_file_command(code, f"{_site_packages(lock)}/{alias}.py")))
+    return steps
+
+
+def _source_steps(lock: Lock) -> list[str]:
+    """Build the packages that the hashed list cannot hold."""
+    steps = []
+    if _folders(lock):
+        steps += ["WORKDIR /project", "# List environments, such as .venv*, in .dockerignore.", "COPY . ."]
+    return steps + [_run_step(f"{_PIP_INSTALL} {_build_arguments(package)}") for package in _built_last(lock)]
+
+
+def _dockerfile_caveats(lock: Lock) -> list[str]:
+    caveats = []
+    outside = [folder for folder in _folders(lock) if not f"{folder}/".startswith("./")]
     outside += [package.name for package in lock.packages if package.url.startswith(("file:", "git+file:"))]
-    has_tools = lock.request and (lock.request.build_tools or lock.request.from_source)
-    return _export(
-        lines,
-        f"The build cannot reach what lies outside the lock's folder: {', '.join(outside)}." if outside else "",
-        _secrets_caveat(lock.packages, "Give each with --secret id=NAME. The installers record them in the image"),
-        "The variables of the build tools are not set: gpuenv toolchain prints them." if has_tools else "",
-    )
+    if outside:
+        caveats.append(f"The build cannot reach what lies outside the lock's folder: {', '.join(outside)}.")
+    advice = "Give each with --secret id=NAME. The installers record them in the image"
+    caveats += _secrets_caveat(lock.packages, advice)
+    if lock.request and (lock.request.build_tools or lock.request.from_source):
+        caveats.append("The variables of the build tools are not set: gpuenv toolchain prints them.")
+    return caveats

@@ -37,12 +37,15 @@ class LockFiles:
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self.paths = (folder / environment.FILE_NAME, folder / condalock.FILE_NAME)
+        self.environment_path = folder / environment.FILE_NAME
+        self.lock_path = folder / condalock.FILE_NAME
+        self.paths = (self.environment_path, self.lock_path)
         self._seen = self._contents()
 
     def _contents(self) -> dict[Path, bytes]:
+        """Read every file that a lock may have in this folder."""
         contents = {}
-        for path in (*self.paths, *map(self._beside, PLATFORMS)):
+        for path in (*self.paths, *map(self._platform_path, PLATFORMS)):
             if os.path.isfile(path):
                 with suppress(OSError):  # whoever needs the text reports that
                     contents[path] = path.read_bytes()
@@ -50,29 +53,35 @@ class LockFiles:
 
     @property
     def name(self) -> str | None:
-        """The environment's, as environment.yml has it."""
-        return environment.name_in(read_text(self.paths[0])) if self.paths[0].is_file() else None
+        """The environment's name, as environment.yml has it."""
+        if not self.environment_path.is_file():
+            return None
+        return environment.name_in(read_text(self.environment_path))
 
     def own_locks(self) -> list[Lock]:
         """Return the locks that are in the folder, if gpuenv wrote them and can read them."""
         try:
-            locks = condalock.LockFile(self.paths[1]).locks()
+            locks = condalock.LockFile(self.lock_path).locks()
         except InputError:
             return []
-        return locks if locks[0].request and all(lock.hosts for lock in locks) else []
+        if locks[0].request is None or not all(lock.hosts for lock in locks):
+            return []
+        return locks
 
-    def _beside(self, platform: str) -> Path:
-        """conda's format takes one platform, so each after the first has a file of its own."""
+    def _platform_path(self, platform: str) -> Path:
+        """Return the environment file of a platform after the first. conda's format takes only one platform."""
         return self.folder / f"environment-{platform}.yml"
 
     def _environment_paths(self, platforms: Sequence[str]) -> list[Path]:
-        return [self.paths[0], *map(self._beside, platforms[1:])]
+        return [self.environment_path, *map(self._platform_path, platforms[1:])]
 
     def _environments(self, locks: Sequence[Lock], name: str) -> dict[Path, str]:
+        """Return the text of each platform's environment file, by its path."""
         paths = self._environment_paths([lock.platform for lock in locks])
-        return {
-            path: environment.render_environment(lock, name, path.name) for path, lock in zip(paths, locks, strict=True)
-        }
+        texts = {}
+        for path, lock in zip(paths, locks, strict=True):
+            texts[path] = environment.render_environment(lock, name, path.name)
+        return texts
 
     def _edited_paths(self, platforms: Sequence[str]) -> list[Path]:
         paths = self._environment_paths(platforms)
@@ -80,26 +89,31 @@ class LockFiles:
 
     def edited(self, platforms: Sequence[str] = ()) -> str | None:
         """Say why the files that go with a lock for these platforms are not overwritten unless the user insists."""
-        for path in self._edited_paths(platforms):
-            return f"{path} was written or edited by someone other than gpuenv."
-        return None
+        paths = self._edited_paths(platforms)
+        if not paths:
+            return None
+        return f"{paths[0]} was written or edited by someone other than gpuenv."
 
     def users_files(self, locks: Sequence[Lock]) -> list[Path]:
         """Return the files that writing these locks would replace, and that hold something of the user's."""
         paths = self._edited_paths([lock.platform for lock in locks])
-        if self.paths[1].exists() and not self.own_locks():
-            paths.append(self.paths[1])
+        if self.lock_path.exists() and not self.own_locks():
+            paths.append(self.lock_path)
         return paths
 
     def disagreements(self, locks: Sequence[Lock]) -> Iterator[str]:
+        """Yield a message for each environment file that lists other packages than its lock."""
         for path, text in self._environments(locks, self.name or "").items():
             if path.is_file() and environment.checksum(read_text(path)) != environment.checksum(text):
-                yield f"{path} does not list what {self.paths[1]} locks."
+                yield f"{path} does not list what {self.lock_path} locks."
 
     def _objection(self, request: Request, hosts: Sequence[Host]) -> str | None:
-        lock_file = self.paths[1]
-        if (objection := self.edited([host.platform for host in hosts])) or not lock_file.exists():
+        """Say why the files that are here must not give way to a lock of this request, or return None."""
+        if objection := self.edited([host.platform for host in hosts]):
             return objection
+        lock_file = self.lock_path
+        if not lock_file.exists():
+            return None
         try:
             locks = condalock.LockFile(lock_file).locks()
         except InputError as error:
@@ -115,6 +129,7 @@ class LockFiles:
         return None
 
     def check_writable(self) -> None:
+        """Fail if the folder or the files cannot be written."""
         nearest = nearest_existing(self.folder)
         if not nearest.is_dir():
             raise InputError(f"{nearest} is a file, so the lock cannot go in it.", "Give a folder to --output-dir.")
@@ -141,28 +156,32 @@ class LockFiles:
                 message = f"{path} was changed while this command ran, so it is left as it is."
                 raise OutsideError(message, "Run the command again.")
 
-    def write(self, locks: Sequence[Lock], name: str, tell: Callable[[Finding], None]) -> list[Path]:
+    def write(self, locks: Sequence[Lock], name: str, note: Callable[[Finding], None]) -> list[Path]:
         """Write the files. The user's comments are carried over, and a file of theirs is kept beside the new one."""
-        texts = {**self._environments(locks, name), self.paths[1]: condalock.render_lock(*locks)}
+        texts = {**self._environments(locks, name), self.lock_path: condalock.render_lock(*locks)}
         self.folder.mkdir(parents=True, exist_ok=True)
-        with holding(self.folder / _BUSY, what=self.paths[1]):
+        with holding(self.folder / _BUSY, what=self.lock_path):
             self.check_unchanged()
-            users = self.users_files(locks)
+            users_files = self.users_files(locks)
             for path, text in texts.items():
-                if path in users:
-                    tell(keep_copy(path))
+                if path in users_files:
+                    note(keep_copy(path))
                 elif path.exists():
                     texts[path] = with_comments(text, read_text(path))
             write_together(texts, f"the lock to {self.folder}")
             with suppress(OSError, InputError):  # the lock is in place, so this must not undo the install
-                self._drop_other_platforms(texts, tell)
+                self._drop_other_platforms(texts, note)
         return list(texts)
 
-    def _drop_other_platforms(self, written: Mapping[Path, str], tell: Callable[[Finding], None]) -> None:
-        for path in map(self._beside, PLATFORMS):
-            if path not in written and path.is_file() and environment.is_untouched(text := read_text(path)):
+    def _drop_other_platforms(self, written: Mapping[Path, str], note: Callable[[Finding], None]) -> None:
+        """Delete gpuenv's environment files of the platforms that the lock no longer has."""
+        for path in map(self._platform_path, PLATFORMS):
+            if path in written or not path.is_file():
+                continue
+            text = read_text(path)
+            if environment.is_untouched(text):
                 if has_comments(text):
-                    tell(keep_copy(path))
+                    note(keep_copy(path))
                 path.unlink()
 
 
@@ -184,7 +203,8 @@ def write_together(texts: Mapping[Path, str], what: str) -> None:
     try:
         with ExitStack() as drafts:
             for path, text in texts.items():
-                (draft := drafts.enter_context(drafting(real_path(path), durable=False))).write_bytes(text.encode())
+                draft = drafts.enter_context(drafting(real_path(path), durable=False))
+                draft.write_bytes(text.encode())
                 flush(draft)
             hold_interrupts()
     except OSError as error:

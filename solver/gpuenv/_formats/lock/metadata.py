@@ -6,8 +6,9 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from datetime import date
-from typing import Any
+from typing import Annotated
 
+from msgspec import Meta, Struct, field
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
@@ -15,6 +16,7 @@ from packaging.version import Version
 
 from gpuenv._base import limits as _limits
 from gpuenv._base.credentials import set_aside
+from gpuenv._base.validation import FieldError, Parsed, matching, validate
 from gpuenv._core.lock import Package, Source
 from gpuenv._core.origins import Binding, Index, Origins
 from gpuenv._core.request import FrameworkSpec, Request, parse_cuda, parse_sources
@@ -23,9 +25,15 @@ from gpuenv._formats.locations import parse_location
 
 
 def without_credentials(request: Request) -> Request:
-    conda, pip = (tuple(sorted(map(set_aside, specs))) for specs in (request.conda, request.pip))
-    is_clean = (set(conda), set(pip)) == (set(request.conda), set(request.pip))
-    return request if is_clean else replace(request, conda=conda, pip=pip)
+    """Return a request whose specs hold no secrets, as a lock stores it."""
+    conda = tuple(sorted(map(set_aside, request.conda)))
+    pip = tuple(sorted(map(set_aside, request.pip)))
+    if set(conda) == set(request.conda) and set(pip) == set(request.pip):
+        return request
+    return replace(request, conda=conda, pip=pip)
+
+
+# ---- Writing
 
 
 def _without_empty(fields: Mapping[str, object]) -> dict[str, object]:
@@ -56,6 +64,7 @@ def _origins_to_json(origins: Origins) -> dict[str, object]:
 
 
 def request_to_json(request: Request) -> dict[str, object]:
+    """Return a request as a lock stores it: without secrets, and without the later fields that it does not use."""
     request = without_credentials(request)
     optional = {
         "code": list(map(str, request.code)),
@@ -65,7 +74,7 @@ def request_to_json(request: Request) -> dict[str, object]:
         "origins": _origins_to_json(request.origins),
     }
     return {
-        "frameworks": [str(wish) for wish in request.frameworks],
+        "frameworks": list(map(str, request.frameworks)),
         "python": request.python,
         "cuda": request.cuda,
         "cpu": request.cpu,
@@ -76,86 +85,14 @@ def request_to_json(request: Request) -> dict[str, object]:
     }
 
 
-def _location(text: str) -> SourceLocation:
-    if (location := parse_location(text)) is None:
-        raise ValueError
-    return location
-
-
-def _words(data: object) -> tuple[str, ...]:
-    if not isinstance(data, list) or not all(isinstance(word, str) and len(word) <= _limits.SPEC for word in data):
-        raise TypeError
-    return tuple(data)
-
-
-def _wish(text: str) -> FrameworkSpec:
-    found = re.fullmatch(r"([\w-]+)([^+]*)(?:\+(.+))?", text)
-    if not found:
-        raise ValueError
-    SpecifierSet(found[2])
-    return FrameworkSpec(found[1], found[2], found[3])
-
-
-def _word(data: object) -> str:
-    return _words([data])[0]
-
-
-def _index_from_json(data: dict[str, Any]) -> Index:
-    if "links" in data:
-        return Index(_word(data["links"]), is_flat=True)
-    return Index(_word(data["index"]))
-
-
-def _bindings_from_json(table: dict[str, Any]) -> tuple[Binding, ...]:
-    bindings = []
-    for name, data in sorted(table.items()):
-        canonicalize_name(name, validate=True)
-        if "code" in data:
-            bindings.append(Binding(name, code=_word(data["code"])))
-        else:
-            bindings.append(Binding(name, _index_from_json(data), _word(data.get("file", "")) or None))
-    return tuple(bindings)
-
-
-def _origins_from_json(data: dict[str, Any]) -> Origins:
-    return Origins(
-        bindings=_bindings_from_json(data.get("packages", {})),
-        first_indexes=tuple(map(_index_from_json, data.get("first", ()))),
-        later_indexes=tuple(map(_index_from_json, data.get("later", ()))),
-        ignores_configured=data.get("ignores_configured") is True,
-        channels=_words(data.get("channels", [])),
-    )
-
-
-def request_from_json(data: dict[str, Any]) -> Request:
-    request = Request(
-        frameworks=tuple(map(_wish, _words(data["frameworks"]))),
-        python=data["python"],
-        cuda=None if data["cuda"] is None else parse_cuda(data["cuda"]),
-        cpu=data["cpu"],
-        conda=_words(data["with"]),
-        pip=_words(data["pip"]),
-        sources=_words(data["sources"]),
-        code=tuple(map(_location, _words(data.get("code", [])))),
-        as_of=date.fromisoformat(data["as_of"]).isoformat() if "as_of" in data else None,
-        build_tools=data.get("build_tools") is True,
-        from_source=data.get("from_source") is True,
-        origins=_origins_from_json(data.get("origins", {})),
-    )
-    SpecifierSet(request.python_specifier)
-    parse_sources(request.sources)
-    if not request.frameworks or not isinstance(request.cpu, bool):
-        raise ValueError
-    return without_credentials(request)
-
-
 def source_to_json(package: Package) -> dict[str, object]:
+    """Return what a lock stores of a source package beside its row."""
     assert package.source
     source = package.source
     fields = {
         "version": package.version,
         "location": str(source.location),
-        "asked": source.asked and str(source.asked),
+        "asked": str(source.asked) if source.asked else None,
         "requires": list(map(set_aside, source.requires)),
         "build_requires": list(map(set_aside, source.build_requires)),
         "against": source.against,
@@ -166,25 +103,157 @@ def source_to_json(package: Package) -> dict[str, object]:
     return _without_empty(fields)
 
 
-def source_from_json(name: str, data: dict[str, Any]) -> Package:
-    """An archive's hash is still to be added, from its entry in the list of packages."""
-    requires, build_requires, against = (_words(data.get(key, [])) for key in ("requires", "build_requires", "against"))
-    for text in (*requires, *build_requires):
-        Requirement(text)
-    if Requirement(name).name != name or re.search(r"\s", data["version"]):
-        raise ValueError
-    Version(data["version"])
-    location = _location(data["location"])
-    if location.kind == "git" and not re.fullmatch(r"[0-9a-f]{40,64}", location.revision or ""):
-        raise ValueError
-    source = Source(
-        location=location,
-        asked=_location(data["asked"]) if "asked" in data else None,
-        requires=requires,
-        build_requires=build_requires,
-        against=against,
-        fingerprint=data.get("fingerprint"),
-        places=tuple(map(_location, _words(data.get("places", [])))),
-        bindings=_bindings_from_json(data.get("bindings", {})),
+# ---- Reading
+
+_Text = Annotated[str, Meta(max_length=_limits.SPEC)]
+_parse_minor_version = matching(r"\d\.\d+", "a version such as 3.12")
+
+
+def _parse_place(text: str) -> SourceLocation:
+    location = parse_location(text)
+    if location is None:
+        raise ValueError("it is not a folder, an sdist or a git repository")
+    return location
+
+
+def _parse_framework(text: str) -> FrameworkSpec:
+    _limits.check_spec(text, "A framework")
+    found = re.fullmatch(r"(?P<name>[\w-]+)(?P<specifier>[^+]*)(?:\+(?P<variant>.+))?", text)
+    if not found:
+        raise ValueError("it is not a framework such as torch==2.7.1")
+    SpecifierSet(found["specifier"])
+    return FrameworkSpec(found["name"], found["specifier"], found["variant"])
+
+
+def _checked_requirement(text: str) -> str:
+    _limits.check_spec(text, "A requirement")
+    Requirement(text)
+    return text
+
+
+class _StoredIndex(Struct):
+    """An index, or in a binding the source code that stands in its place."""
+
+    index: _Text | None = None
+    links: _Text | None = None
+    file: _Text | None = None
+    code: _Text | None = None
+
+    def as_index(self) -> Index:
+        if self.links is not None:
+            return Index(self.links, is_flat=True)
+        if self.index is None:
+            raise FieldError("index", "is missing")
+        return Index(self.index)
+
+
+def _bindings(table: Mapping[str, _StoredIndex]) -> tuple[Binding, ...]:
+    bindings = []
+    for name in sorted(table):
+        canonicalize_name(name, validate=True)
+        stored = table[name]
+        if stored.code is not None:
+            bindings.append(Binding(name, code=stored.code))
+        else:
+            bindings.append(Binding(name, stored.as_index(), known_file=stored.file or None))
+    return tuple(bindings)
+
+
+class _StoredOrigins(Struct):
+    packages: dict[str, _StoredIndex] = {}
+    first: tuple[_StoredIndex, ...] = ()
+    later: tuple[_StoredIndex, ...] = ()
+    ignores_configured: bool = False
+    channels: tuple[_Text, ...] = ()
+
+    def as_origins(self) -> Origins:
+        return Origins(
+            bindings=_bindings(self.packages),
+            first_indexes=tuple(index.as_index() for index in self.first),
+            later_indexes=tuple(index.as_index() for index in self.later),
+            ignores_configured=self.ignores_configured,
+            channels=self.channels,
+        )
+
+
+class _StoredRequest(Struct, kw_only=True):
+    frameworks: Annotated[tuple[Parsed[FrameworkSpec, _parse_framework], ...], Meta(min_length=1)]
+    python: _Text | None
+    cuda: _Text | None
+    cpu: bool
+    conda: tuple[_Text, ...] = field(name="with")
+    pip: tuple[Parsed[str, _checked_requirement], ...]
+    sources: tuple[_Text, ...]
+    code: tuple[Parsed[SourceLocation, _parse_place], ...] = ()
+    as_of: date | None = None
+    build_tools: bool = False
+    from_source: bool = False
+    origins: _StoredOrigins = field(default_factory=_StoredOrigins)
+
+
+def request_from_json(data: object, where: str) -> Request:
+    """Return the request that a lock stores. Raises `InputError` or `ValueError` if it is damaged."""
+    stored = validate(data, _StoredRequest, where)
+    parse_sources(stored.sources)
+    request = Request(
+        frameworks=stored.frameworks,
+        python=stored.python,
+        cuda=None if stored.cuda is None else parse_cuda(stored.cuda),
+        cpu=stored.cpu,
+        conda=stored.conda,
+        pip=stored.pip,
+        sources=stored.sources,
+        code=stored.code,
+        as_of=stored.as_of.isoformat() if stored.as_of else None,
+        build_tools=stored.build_tools,
+        from_source=stored.from_source,
+        origins=stored.origins.as_origins(),
     )
-    return Package(name, data["version"], "pip", location.url, None, source=source)
+    SpecifierSet(request.python_specifier)
+    return without_credentials(request)
+
+
+class _StoredSource(Struct):
+    version: _Text
+    location: Parsed[SourceLocation, _parse_place]
+    asked: _Text | None = None
+    requires: tuple[Parsed[str, _checked_requirement], ...] = ()
+    build_requires: tuple[Parsed[str, _checked_requirement], ...] = ()
+    against: tuple[_Text, ...] = ()
+    fingerprint: str | None = None
+    places: tuple[Parsed[SourceLocation, _parse_place], ...] = ()
+    bindings: dict[str, _StoredIndex] = {}
+
+    def __post_init__(self) -> None:
+        Version(self.version)
+        if re.search(r"\s", self.version):
+            raise FieldError("version", "holds a space")
+        if self.location.kind == "git" and not re.fullmatch(r"[0-9a-f]{40,64}", self.location.revision or ""):
+            raise FieldError("location", "names no commit")
+
+    def as_package(self, name: str) -> Package:
+        canonicalize_name(name, validate=True)
+        source = Source(
+            location=self.location,
+            asked=None if self.asked is None else _parse_place(self.asked),
+            requires=self.requires,
+            build_requires=self.build_requires,
+            against=self.against,
+            fingerprint=self.fingerprint,
+            places=self.places,
+            bindings=_bindings(self.bindings),
+        )
+        return Package(name, self.version, "pip", self.location.url, sha256=None, source=source)
+
+
+class PlatformDetails(Struct):
+    """One platform's entry in `gpuenv_platforms`."""
+
+    python: Parsed[str, _parse_minor_version]
+    packages: int  # how many rows the platform has
+    sizes: dict[str, int]  # bytes to download, by manager
+    sources: dict[str, _StoredSource] = {}
+
+    def source_packages(self) -> dict[str, Package]:
+        """Return the source packages by name. An archive's hash is still to be added, from its row."""
+        return {name: stored.as_package(name) for name, stored in self.sources.items()}

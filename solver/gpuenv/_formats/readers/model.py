@@ -10,18 +10,14 @@ from packaging.markers import InvalidMarker, Marker, UndefinedComparison, Undefi
 from packaging.utils import canonicalize_name
 
 from gpuenv._base.errors import InputError
+from gpuenv._core.markers import marker_environment
 from gpuenv._core.model import matches
 from gpuenv._core.origins import Index
 
 Manager = Literal["conda", "pip"]
 
-# os_name, sys_platform and platform_system, as Python reports them.
-_SYSTEMS = {
-    "linux": ("posix", "linux", "Linux"),
-    "win": ("nt", "win32", "Windows"),
-    "osx": ("posix", "darwin", "Darwin"),
-}
 _EXTRA = re.compile(r"""\bextra\s*(==|!=)\s*["']([^"']*)["']""")
+_IN_GROUPS = re.compile(r"""["']([^"']*)["']\s+(not\s+)?in\s+(?:extras|dependency_groups)\b""")
 
 
 @dataclass(frozen=True)
@@ -48,19 +44,24 @@ class Entry:
     is_constraint: bool = False  # limits the package without asking for it
 
     def accepts(self, version: str) -> bool:
+        """Tell whether a version meets this entry."""
         return any(matches(version, specifier) for specifier in self.versions)
 
     @property
     def pin(self) -> str | None:
         """The one version that it allows."""
-        found = re.fullmatch(r"===?([^,*]+)", self.versions[0]) if len(self.versions) == 1 else None
-        return found[1] if found else None
+        return self._version_in(r"===?([^,*]+)")
 
     @property
     def series(self) -> str | None:
         """The version that it pins, or the 11.8 of `==11.8.*`."""
-        found = re.fullmatch(r"===?([^,*]+?)(\.\*)?", "|".join(self.versions))
-        return found[1] if found and len(self.versions) == 1 else None
+        return self._version_in(r"===?([^,*]+?)(?:\.\*)?")
+
+    def _version_in(self, pattern: str) -> str | None:
+        if len(self.versions) != 1:
+            return None
+        found = re.fullmatch(pattern, self.versions[0])
+        return found[1] if found else None
 
 
 @dataclass(frozen=True)
@@ -88,46 +89,31 @@ class Manifest:
 
 @dataclass(frozen=True)
 class MarkerEnvironment:
-    """What markers and multi-platform locks are read for."""
+    """The platform, Python and optional groups for which markers and multi-platform locks are read."""
 
     platform: str
     python: str  # major.minor
     groups: tuple[str, ...] = ()
 
-    def _environment(self) -> dict[str, str]:
-        system, _, machine = self.platform.partition("-")
-        os_name, sys_platform, platform_system = _SYSTEMS.get(system, _SYSTEMS["linux"])
-        full = f"{self.python}.99"  # an install takes the latest patch release
-        return {
-            "os_name": os_name,
-            "sys_platform": sys_platform,
-            "platform_system": platform_system,
-            "platform_machine": machine if machine != "64" else "AMD64" if system == "win" else "x86_64",
-            "platform_release": "0",
-            "platform_version": "0",
-            "platform_python_implementation": "CPython",
-            "implementation_name": "cpython",
-            "implementation_version": full,
-            "python_version": self.python,
-            "python_full_version": full,
-        }
-
     def meets(self, marker: str | None, where: str) -> bool:
+        """Tell whether a marker holds here. `where` names its file and line for an error."""
         if not marker:
             return True
-        chosen = set(map(canonicalize_name, self.groups))
-
-        def decided(holds: bool) -> str:
-            return f"os_name {'!=' if holds else '=='} ''"
-
-        # `packaging` takes one extra at a time, and only its recent releases know the sets of a pylock.toml.
-        text = _EXTRA.sub(lambda found: decided((canonicalize_name(found[2]) in chosen) == (found[1] == "==")), marker)
-        text = re.sub(
-            r"""["']([^"']*)["']\s+(not\s+)?in\s+(?:extras|dependency_groups)\b""",
-            lambda found: decided((canonicalize_name(found[1]) in chosen) != bool(found[2])),
-            text,
-        )
         try:
-            return Marker(text).evaluate(self._environment())
+            return Marker(self._with_groups_decided(marker)).evaluate(marker_environment(self.platform, self.python))
         except (InvalidMarker, UndefinedComparison, UndefinedEnvironmentName):
             raise InputError(f"{where}: cannot evaluate the marker {marker!r}.") from None
+
+    def _with_groups_decided(self, marker: str) -> str:
+        """Replace a marker's tests of extras and groups with tests that are always true or always false.
+
+        `packaging` takes one extra at a time, and only its recent releases know the sets of a pylock.toml.
+        """
+        chosen = {canonicalize_name(group) for group in self.groups}
+
+        def decided(group: str, *, is_negated: bool) -> str:
+            holds = (canonicalize_name(group) in chosen) != is_negated
+            return "os_name != ''" if holds else "os_name == ''"
+
+        marker = _EXTRA.sub(lambda test: decided(test[2], is_negated=test[1] == "!="), marker)
+        return _IN_GROUPS.sub(lambda test: decided(test[1], is_negated=bool(test[2])), marker)

@@ -1,4 +1,4 @@
-"""`pyproject.toml`: the standard tables, uv's sources and indexes, and Poetry's own tables."""
+"""Reading `pyproject.toml`: the standard tables, Poetry's dependencies, and where each tool takes packages from."""
 
 from __future__ import annotations
 
@@ -12,7 +12,6 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.utils import canonicalize_name
 
 from gpuenv._base import limits as _limits
@@ -23,279 +22,40 @@ from gpuenv._base.text import read_text
 from gpuenv._core.model import matches
 from gpuenv._core.origins import Index
 from gpuenv._formats.readers.model import Entry, Manifest, MarkerEnvironment
-from gpuenv._formats.readers.requirements import Read, logical_lines, read_requirements
-from gpuenv._formats.readers.specs import conda_versions, from_repository, index_address, pip_entry, placed
-
-Table = dict[str, Any]
-
-
-def _listed(value: Any) -> list[Any]:
-    return value if isinstance(value, list) else [value]
-
-
-def _by_name(table: Table) -> Table:
-    return {canonicalize_name(name): value for name, value in table.items()}
-
-
-def poetry_versions(text: str, where: str) -> tuple[str, ...]:
-    """Poetry's `^1.2`, `~1.2`, `1.2.*` and `a || b` as alternative PEP 440 specifiers, without local versions."""
-
-    def clause(part: str) -> str:
-        found = re.fullmatch(r"([\^~])((\d+(?:\.\d+)*).*)", part)
-        if not found:
-            return "".join(conda_versions(re.sub(r"^=(?=\d)", "==", part))) or ("" if part == "*" else part)
-        numbers = [int(number) for number in found[3].split(".")]
-        first = next((index for index, number in enumerate(numbers) if number), len(numbers) - 1)
-        bumped = first if found[1] == "^" else min(1, len(numbers) - 1)
-        return f">={found[2]},<{'.'.join(map(str, [*numbers[:bumped], numbers[bumped] + 1]))}"
-
-    _limits.check_spec(text, where)
-    compact = re.sub(r"\+[\w.]+|(?<=[<>=!~^])\s+", "", text)
-    try:
-        alternatives = [re.split(r"[,\s]+", one.strip()) for one in re.split(r"\|\|?", compact)]
-        return tuple(str(SpecifierSet(",".join(map(clause, parts)))) for parts in alternatives)
-    except InvalidSpecifier:
-        raise InputError(f"{where}: cannot read the version {text!r}.") from None
+from gpuenv._formats.readers.poetry import poetry_versions
+from gpuenv._formats.readers.requirements import ReadFile, logical_lines, read_requirements
+from gpuenv._formats.readers.specs import index_address, pip_entry, place_entry, repository_entry
+from gpuenv._formats.readers.tool_tables import (
+    Table,
+    ToolIndex,
+    as_list,
+    by_canonical_name,
+    table_at,
+    tool_indexes,
+    tool_sources,
+)
 
 
-@dataclass(frozen=True)
-class _Project:
-    data: Table
-    text: str
-    path: str
-    target: MarkerEnvironment
-    counter: Iterator[int] = field(default_factory=lambda: count(1))  # a group counts each time that it is included
-
-    def table(self, *keys: str) -> Table:
-        found = self.data
-        for key in keys:
-            found = found.get(key, {})
-        return found
-
-    def where(self, pattern: str) -> str:
-        """tomllib keeps no positions, so the line is found by its text."""
-        found = re.search(pattern, self.text, re.MULTILINE)
-        line = self.text.count("\n", 0, found.end()) + 1 if found else None
-        return f"{self.path}, line {line}" if line else self.path
-
-    @cached_property
-    def groups(self) -> Table:
-        return _by_name({**self.table("dependency-groups"), **self.table("project", "optional-dependencies")})
-
-    def requirements(self, items: list[Any], seen: tuple[str, ...] = ()) -> Iterator[Entry]:
-        """A group may include another, or the project itself with extras."""
-        own = canonicalize_name(self.table("project").get("name", "-"))
-        if len(seen) > _limits.DEPTH:
-            raise _limits.too_deep(self.path)
-        _limits.check_count(len(items), self.path)
-        for item in items:
-            _limits.check_count(next(self.counter), self.path)
-            entry = (
-                pip_entry(item, self.where(f"[\"']{re.escape(item[:200])}"), self.target)
-                if isinstance(item, str)
-                else None
-            )
-            included = [canonicalize_name(item["include-group"])] if isinstance(item, dict) else []
-            if entry and entry.name != own:
-                yield self._sourced(entry)
-            for group in entry.extras if entry and entry.name == own else included:
-                if group not in seen:
-                    yield from self.requirements(self.groups.get(group, []), (*seen, group))
-
-    @cached_property
-    def workspace(self) -> _Project | None:
-        """The project at the root of the uv workspace that this one belongs to, which may be this one."""
-        if "workspace" in self.table("tool", "uv"):
-            return self
-        own = Path(self.path).absolute().parent
-        for folder in own.parents:
-            if (folder / "pyproject.toml").is_file():
-                root = _open(folder, self.target)
-                return root if own.resolve() in root.members() else None
-        return None
-
-    def members(self) -> list[Path]:
-        """Return the folders of the workspace that this project defines."""
-        if "workspace" not in self.table("tool", "uv"):
-            return []
-        root, table = Path(self.path).absolute().parent, self.table("tool", "uv", "workspace")
-
-        def matching(key: str) -> set[Path]:
-            found = (name for pattern in table.get(key, ()) for name in glob(pattern, root_dir=root))
-            return {(root / name).resolve() for name in found}
-
-        folders = {root.resolve(), *(matching("members") - matching("exclude"))}
-        return sorted(folder for folder in folders if (folder / "pyproject.toml").is_file())
-
-    def _member(self, entry: Entry) -> Entry:
-        for folder in self.workspace.members() if self.workspace else []:
-            if canonicalize_name(_open(folder, self.target).table("project").get("name", "-")) == entry.name:
-                return placed(entry.name, str(folder), entry.where, editable=True)
-        # Judging the file needs no folder, so it is for whoever installs it to stop.
-        return replace(entry, text=f"{entry.name} @ its workspace", is_source=True, written="")
-
-    @cached_property
-    def sources(self) -> Table:
-        """[tool.uv.sources], or the sources that Poetry's table adds to dependencies."""
-        return _by_name(self.table("tool", "uv", "sources")) or _by_name(self.table("tool", "poetry", "dependencies"))
-
-    def _sourced(self, entry: Entry) -> Entry:
-        """Apply this project's source for a package, or else that of its workspace."""
-        for source in _listed(self.sources.get(entry.name, [])):
-            if isinstance(source, dict) and self._applies(source, entry.where):
-                return self._from(entry, source)
-        if entry.name not in self.sources and self.workspace and self.workspace is not self:
-            return self.workspace._sourced(replace(entry, where=self.workspace.path))
-        return entry
-
-    def redirects(self) -> Iterator[Entry]:
-        """Give every package that has a source of its own, whether or not the project asks for it."""
-        names = [*self.sources, *(self.workspace.sources if self.workspace else ())]
-        entries = [self._sourced(Entry("pip", name, name, self.path)) for name in dict.fromkeys(names)]
-        for key in ("constraint-dependencies", "override-dependencies"):
-            entries += self.requirements(self.table("tool", "uv").get(key, []))
-        return (entry for entry in entries if entry.is_source or entry.url or entry.index)
-
-    def _applies(self, source: Table, where: str) -> bool:
-        group, target = source.get("extra") or source.get("group"), self.target
-        pythons = poetry_versions(source.get("python", "*"), where)
-        return (
-            (not group or canonicalize_name(group) in target.groups)
-            and any(matches(f"{target.python}.99", specifier) for specifier in pythons)
-            and target.meets(source.get("marker") or source.get("markers"), where)
-            and target.meets(f"sys_platform == '{source['platform']}'" if "platform" in source else None, where)
-        )
-
-    def _from(self, entry: Entry, source: Table) -> Entry:
-        """Apply one source table of uv's or Poetry's."""
-        name, where, subdirectory = entry.name, entry.where, source.get("subdirectory")
-        if "git" in source:
-            revision = source.get("rev") or source.get("tag") or source.get("branch")
-            found = from_repository(name, source["git"], where, revision=revision, subdirectory=subdirectory)
-        elif address := source.get("url") or source.get("path") or source.get("file"):
-            editable = bool(source.get("editable") or source.get("develop"))
-            found = placed(name, str(address), where, subdirectory=subdirectory, editable=editable)
-        elif source.get("workspace"):
-            found = self._member(entry)
-        elif label := source.get("index") or source.get("source"):
-            return self._from_index(entry, label)
-        else:
-            return entry
-        return replace(found, extras=entry.extras)
-
-    def _from_index(self, entry: Entry, label: str) -> Entry:
-        tables = [*self.indexes(), *(self.workspace.indexes() if self.workspace else ())]
-        table = next((table for table in tables if table.get("name") == label and "url" in table), None)
-        if table is None and label.lower() == "pypi":
-            return replace(entry, index=Index(default_index()))
-        if table is None:
-            raise InputError(f"{entry.where}: {entry.name} comes from the index {label!r}, which is not defined.")
-        address = self.address_of(table)
-        return replace(entry, origin=address, index=Index(address, is_flat=table.get("format") == "flat"))
-
-    def address_of(self, index: Table) -> str:
-        return index_address(with_uv_login(index["url"], index.get("name")), self.path)
-
-    def indexes(self) -> list[Table]:
-        return [*self.table("tool", "uv").get("index", ()), *self.table("tool", "poetry").get("source", ())]
-
-    def poetry(self) -> Iterator[Entry]:
-        tool, groups = self.table("tool", "poetry"), self.target.groups
-        optional = {canonicalize_name(n) for g in groups for n in _by_name(tool.get("extras", {})).get(g, ())}
-        tables = [] if "dependencies" in self.table("project") else [tool.get("dependencies", {})]
-        tables += [
-            group.get("dependencies", {})
-            for name, group in _by_name(tool.get("group", {})).items()
-            if name in groups or not group.get("optional")
-        ]
-        for name, value in (item for table in tables for item in table.items() if item[0] != "python"):
-            _limits.check_count(next(self.counter), self.path)
-            where = self.where(rf"^[ \t]*+\"?{re.escape(name)}\"?\s*=")
-            for option in _listed(value):
-                source = {"version": option} if isinstance(option, str) else option
-                if self._applies(source, where) and (not source.get("optional") or canonicalize_name(name) in optional):
-                    version = source.get("version", "*")
-                    versions, local = poetry_versions(version, where), version.lower().partition("+")[2] or None
-                    extras = tuple(map(canonicalize_name, source.get("extras", ())))
-                    entry = Entry("pip", canonicalize_name(name), name + versions[0], where, versions, local, extras)
-                    yield self._from(entry, source)
-
-    def python(self) -> str | None:
-        stated: str | None = self.table("project").get("requires-python")
-        poetry = self.table("tool", "poetry", "dependencies").get("python")
-        return stated or (poetry_versions(poetry, self.path)[-1] if poetry else None)
-
-
-def read_pyproject(data: Table, text: str, path: str, target: MarkerEnvironment, read: Read) -> Manifest:
-    project = _Project(data, text, path, target)
-    uv, poetry, groups = project.table("tool", "uv"), project.table("tool", "poetry"), project.groups
-    items = [*project.table("project").get("dependencies", ()), *(i for g in target.groups for i in groups.get(g, ()))]
-    limits = project.requirements(uv.get("constraint-dependencies", []))
-    entries = [*project.requirements(items), *project.poetry(), *(replace(e, is_constraint=True) for e in limits)]
-    overrides = {entry.name: entry for entry in project.requirements(uv.get("override-dependencies", []))}
-    entries = [replace(overrides[e.name], is_constraint=e.is_constraint) if e.name in overrides else e for e in entries]
-    for name in _listed(project.table("tool", "setuptools", "dynamic", "dependencies").get("file", [])):
+def read_pyproject(data: Table, text: str, path: str, target: MarkerEnvironment, read: ReadFile) -> Manifest:
+    """Read a pyproject.toml, given as its text and as its parsed `data`."""
+    project = _Pyproject(data, text, path, target)
+    entries = project.dependencies()
+    for name in as_list(project.table("tool", "setuptools", "dynamic", "dependencies").get("file", [])):
         included = os.path.join(os.path.dirname(path), name)
         entries += read_requirements(logical_lines(read(included)), included, target, read).entries
+    redirects = project.redirects()
+    if project.name:
+        # The project is not installed, and no namesake may take its place if a dependency asks for it.
+        redirects.append(place_entry(project.name, ".", path, editable=True))
+    poetry = project.table("tool", "poetry")
     manifest = Manifest(
         tuple(entries),
-        "pyproject.toml",
+        kind="pyproject.toml",
         python=project.python(),
-        groups=(*groups, *poetry.get("extras", ()), *poetry.get("group", ())),
-        redirects=(*project.redirects(), *_itself(project)),
+        groups=(*project.groups, *poetry.get("extras", ()), *poetry.get("group", ())),
+        redirects=tuple(redirects),
     )
     return _with_indexes(manifest, project)
-
-
-def _itself(project: _Project) -> list[Entry]:
-    """The project is not installed, and no namesake may take its place if a dependency asks for it."""
-    name = project.table("project").get("name") or project.table("tool", "poetry").get("name")
-    if not name:
-        return []
-    return [placed(canonicalize_name(name), ".", project.path, editable=True)]
-
-
-def _with_indexes(manifest: Manifest, project: _Project) -> Manifest:
-    """Add the indexes that serve any package. uv and Poetry take a package from the first that has it."""
-    uv = project.table("tool", "uv")
-    tables = project.indexes()
-    if project.workspace and project.workspace is not project:
-        tables += project.workspace.indexes()
-    tables += [{"url": address} for address in uv.get("extra-index-url", ())]
-    tables += [{"url": address, "default": True} for address in _listed(uv.get("index-url", []))]
-    tables += [{"url": address, "format": "flat"} for address in uv.get("find-links", ())]
-    first, last, links = [], [], []
-    for table in sorted(tables, key=lambda table: bool(table.get("default"))):
-        if "url" not in table or table.get("explicit") or table.get("priority") == "explicit":
-            continue
-        if table.get("format") == "flat":
-            links.append(project.address_of(table))
-        elif table.get("priority") == "supplemental":
-            last.append(project.address_of(table))
-        else:
-            first.append(project.address_of(table))
-    # A primary source of Poetry's switches PyPI off, unless PyPI is listed too.
-    poetry = project.table("tool", "poetry").get("source", ())
-    defaults = [table for table in poetry if table.get("priority", "primary") in ("primary", "default")]
-    if any("url" not in table for table in poetry):
-        defaults = []
-    defaults += [table for table in tables if table.get("default") and "url" in table]
-    return replace(
-        manifest,
-        first_indexes=tuple(first),
-        last_indexes=tuple(last),
-        links=tuple(links),
-        replaces_default=bool(defaults or uv.get("no-index")),
-    )
-
-
-def _open(folder: Path, target: MarkerEnvironment) -> _Project:
-    path = folder / "pyproject.toml"
-    text = read_text(path)
-    try:
-        return _Project(parse_toml(text, path), text, str(path), target)
-    except ValueError as error:
-        raise InputError(f"{path} is not valid TOML: {error}.") from None
 
 
 def read_redirects(folder: Path, target: MarkerEnvironment) -> list[Entry]:
@@ -303,6 +63,274 @@ def read_redirects(folder: Path, target: MarkerEnvironment) -> list[Entry]:
     if not (folder / "pyproject.toml").is_file():
         return []
     try:
-        return list(_open(folder, target).redirects())
+        return _open_project(folder, target).redirects()
     except (KeyError, TypeError, AttributeError, ValueError) as error:
         raise InputError(f"The sources in {folder / 'pyproject.toml'} are not valid ({error}).") from None
+
+
+def _open_project(folder: Path, target: MarkerEnvironment) -> _Pyproject:
+    path = folder / "pyproject.toml"
+    text = read_text(path)
+    try:
+        return _Pyproject(parse_toml(text, path), text, str(path), target)
+    except ValueError as error:
+        raise InputError(f"{path} is not valid TOML: {error}.") from None
+
+
+def _with_indexes(manifest: Manifest, project: _Pyproject) -> Manifest:
+    """Add the indexes that serve any package."""
+    addresses: dict[str, list[str]] = {"first": [], "along": [], "last": [], "flat": []}
+    for index in sorted(project.indexes, key=lambda index: index.replaces_default):
+        if index.order != "explicit":
+            addresses["flat" if index.is_flat else index.order].append(project.address_of(index))
+    has_no_index = bool(project.table("tool", "uv").get("no-index"))
+    return replace(
+        manifest,
+        first_indexes=tuple(addresses["first"]),
+        extra_indexes=tuple(addresses["along"]),
+        last_indexes=tuple(addresses["last"]),
+        links=tuple(addresses["flat"]),
+        replaces_default=has_no_index or any(index.replaces_default for index in project.indexes),
+    )
+
+
+@dataclass(frozen=True)
+class _Pyproject:
+    """One parsed pyproject.toml, read for one target."""
+
+    data: Table
+    text: str
+    path: str
+    target: MarkerEnvironment
+    counter: Iterator[int] = field(default_factory=lambda: count(1))  # a group counts each time that it is included
+
+    def table(self, *keys: str) -> Table:
+        return table_at(self.data, *keys)
+
+    @cached_property
+    def name(self) -> str | None:
+        name = self.table("project").get("name") or self.table("tool", "poetry").get("name")
+        return canonicalize_name(name) if name else None
+
+    @cached_property
+    def groups(self) -> Table:
+        """The standard optional dependencies and dependency groups."""
+        return by_canonical_name({**self.table("dependency-groups"), **self.table("project", "optional-dependencies")})
+
+    def python(self) -> str | None:
+        """Return the specifier of the Pythons that the project runs on."""
+        if stated := self.table("project").get("requires-python"):
+            return str(stated)
+        poetry = self.table("tool", "poetry", "dependencies").get("python")
+        return poetry_versions(poetry, self.path)[-1] if poetry else None
+
+    def _where(self, pattern: str) -> str:
+        """Name the first line that matches a pattern, since tomllib keeps no positions."""
+        found = re.search(pattern, self.text, re.MULTILINE)
+        if not found:
+            return self.path
+        line = self.text.count("\n", 0, found.end()) + 1
+        return f"{self.path}, line {line}"
+
+    def _with_root(self, text: str) -> str:
+        """Fill in PDM's and Hatch's variables for the project's folder."""
+        root = Path(self.path).absolute().parent.as_uri()
+        return text.replace("file:///${PROJECT_ROOT}", root).replace("{root:uri}", root)
+
+    # ---- What the project asks for
+
+    def dependencies(self) -> list[Entry]:
+        """Return the project's dependencies and those of the target's groups, with uv's constraints and overrides."""
+        uv = self.table("tool", "uv")
+        items = list(self.table("project").get("dependencies", ()))
+        for group in self.target.groups:
+            items += self.groups.get(group, ())
+        entries = [*self._requirements(items), *self._poetry_dependencies()]
+        for constraint in self._requirements(uv.get("constraint-dependencies", [])):
+            entries.append(replace(constraint, is_constraint=True))
+        overrides = {entry.name: entry for entry in self._requirements(uv.get("override-dependencies", []))}
+        return [replace(overrides.get(entry.name, entry), is_constraint=entry.is_constraint) for entry in entries]
+
+    def _requirements(self, items: list[Any], seen: tuple[str, ...] = ()) -> Iterator[Entry]:
+        """Yield the entries of a list of requirements. It may include a group, or the project itself with extras."""
+        if len(seen) > _limits.DEPTH:
+            raise _limits.too_deep(self.path)
+        _limits.check_count(len(items), self.path)
+        for item in items:
+            _limits.check_count(next(self.counter), self.path)
+            included: tuple[str, ...] = ()
+            if isinstance(item, dict):
+                included = (canonicalize_name(item["include-group"]),)
+            elif isinstance(item, str) and (entry := self._requirement(item)):
+                if entry.name == self.name:
+                    included = entry.extras
+                else:
+                    yield self._with_source(entry)
+            for group in included:
+                if group not in seen:
+                    yield from self._requirements(self.groups.get(group, []), (*seen, group))
+
+    def _requirement(self, text: str) -> Entry | None:
+        return pip_entry(self._with_root(text), self._where(f"[\"']{re.escape(text[:200])}"), self.target)
+
+    def _poetry_dependencies(self) -> Iterator[Entry]:
+        """Yield the entries of Poetry's tables. Where the standard table has the dependencies, only of its groups."""
+        poetry = self.table("tool", "poetry")
+        extras = by_canonical_name(poetry.get("extras", {}))
+        chosen = {canonicalize_name(name) for group in self.target.groups for name in extras.get(group, ())}
+        tables = [] if "dependencies" in self.table("project") else [poetry.get("dependencies", {})]
+        for name, group in by_canonical_name(poetry.get("group", {})).items():
+            if name in self.target.groups or not group.get("optional"):
+                tables.append(group.get("dependencies", {}))
+        for table in tables:
+            for name, value in table.items():
+                if name != "python":
+                    yield from self._poetry_entries(name, value, is_chosen=canonicalize_name(name) in chosen)
+
+    def _poetry_entries(self, name: str, value: Any, *, is_chosen: bool) -> Iterator[Entry]:
+        """Yield those alternatives of one dependency that apply. `is_chosen` says that an extra asks for it."""
+        _limits.check_count(next(self.counter), self.path)
+        where = self._where(rf"^[ \t]*+\"?{re.escape(name)}\"?\s*=")
+        for option in as_list(value):
+            source = {"version": option} if isinstance(option, str) else option
+            if not self._applies(source, where) or (source.get("optional") and not is_chosen):
+                continue
+            version = source.get("version", "*")
+            versions = poetry_versions(version, where)
+            entry = Entry(
+                "pip",
+                canonicalize_name(name),
+                name + versions[0],
+                where,
+                versions=versions,
+                local=version.lower().partition("+")[2] or None,
+                extras=tuple(map(canonicalize_name, source.get("extras", ()))),
+            )
+            yield self._from_source(entry, source)
+
+    # ---- uv's workspaces
+
+    @cached_property
+    def _workspace(self) -> _Pyproject | None:
+        """The project at the root of the workspace that this one belongs to, which may be this one."""
+        if "workspace" in self.table("tool", "uv"):
+            return self
+        own = Path(self.path).absolute().parent
+        for folder in own.parents:
+            if (folder / "pyproject.toml").is_file():
+                root = _open_project(folder, self.target)
+                return root if own.resolve() in root._members() else None
+        return None
+
+    def _members(self) -> list[Path]:
+        """Return the folders of the workspace that this project defines."""
+        if "workspace" not in self.table("tool", "uv"):
+            return []
+        root = Path(self.path).absolute().parent
+
+        def matching(key: str) -> set[Path]:
+            patterns = self.table("tool", "uv", "workspace").get(key, ())
+            return {(root / name).resolve() for pattern in patterns for name in glob(pattern, root_dir=root)}
+
+        folders = {root.resolve(), *(matching("members") - matching("exclude"))}
+        return sorted(folder for folder in folders if (folder / "pyproject.toml").is_file())
+
+    def _from_workspace(self, entry: Entry) -> Entry:
+        if self._workspace:
+            for folder in self._workspace._members():
+                if _open_project(folder, self.target).name == entry.name:
+                    return place_entry(entry.name, str(folder), entry.where, editable=True)
+        # Judging the file needs no folder, so it is for whoever installs it to stop.
+        return replace(entry, text=f"{entry.name} @ its workspace", is_source=True, written="")
+
+    # ---- Where packages come from
+
+    @cached_property
+    def _sources(self) -> dict[str, list[Table]]:
+        names = []
+        for items in (self.table("project").get("dependencies", ()), *self.groups.values()):
+            names += [canonicalize_name(re.split(r"[^\w.-]", item)[0]) for item in items if isinstance(item, str)]
+        return tool_sources(self.table("tool"), self.target.platform, names)
+
+    @cached_property
+    def indexes(self) -> list[ToolIndex]:
+        """The indexes that this project and its workspace define."""
+        indexes = tool_indexes(self.table("tool"))
+        if self._workspace and self._workspace is not self:
+            indexes += self._workspace.indexes
+        return indexes
+
+    def address_of(self, index: ToolIndex) -> str:
+        return index_address(with_uv_login(self._with_root(index.url), index.name), self.path)
+
+    def redirects(self) -> list[Entry]:
+        """Return every package that has a source of its own, whether or not the project asks for it."""
+        names = list(self._sources)
+        if self._workspace:
+            names += self._workspace._sources
+        entries = [self._with_source(Entry("pip", name, name, self.path)) for name in dict.fromkeys(names)]
+        for key in ("constraint-dependencies", "override-dependencies"):
+            entries += self._requirements(self.table("tool", "uv").get(key, []))
+        return [entry for entry in entries if entry.is_source or entry.url or entry.index]
+
+    def _with_source(self, entry: Entry) -> Entry:
+        """Apply this project's source for a package, or else that of its workspace."""
+        for source in self._sources.get(entry.name, []):
+            if self._applies(source, entry.where):
+                return self._from_source(entry, source)
+        if entry.name not in self._sources and self._workspace and self._workspace is not self:
+            return self._workspace._with_source(replace(entry, where=self._workspace.path))
+        return entry
+
+    def _applies(self, source: Table, where: str) -> bool:
+        """Tell whether a source's group, Python, platform and marker are those of the target."""
+        target = self.target
+        group = source.get("extra") or source.get("group")
+        if group and canonicalize_name(group) not in target.groups:
+            return False
+        pythons = poetry_versions(source.get("python", "*"), where)
+        if not any(matches(f"{target.python}.99", specifier) for specifier in pythons):
+            return False
+        if "platform" in source and not target.meets(f"sys_platform == '{source['platform']}'", where):
+            return False
+        return target.meets(source.get("marker") or source.get("markers"), where)
+
+    def _from_source(self, entry: Entry, source: Table) -> Entry:
+        """Return an entry as it comes from one source."""
+        if place := self._place_in(source, entry):
+            return replace(place, extras=entry.extras)
+        if "index-url" in source:
+            return self._from_index(entry, ToolIndex(source["index-url"]))
+        label = source.get("index") or source.get("source")
+        if not label:
+            return entry
+        for index in self.indexes:
+            if index.name == label:
+                return self._from_index(entry, index)
+        if label.lower() == "pypi":
+            return replace(entry, index=Index(default_index()))
+        raise InputError(f"{entry.where}: {entry.name} comes from the index {label!r}, which is not defined.")
+
+    def _place_in(self, source: Table, entry: Entry) -> Entry | None:
+        """Return the repository, file or folder that a source names, if it names one."""
+        subdirectory = source.get("subdirectory")
+        if "git" in source:
+            revision = source.get("rev") or source.get("tag") or source.get("branch")
+            return repository_entry(
+                entry.name, source["git"], entry.where, revision=revision, subdirectory=subdirectory
+            )
+        if address := source.get("url") or source.get("path") or source.get("file"):
+            editable = bool(source.get("editable") or source.get("develop"))
+            return place_entry(entry.name, str(address), entry.where, subdirectory=subdirectory, editable=editable)
+        if source.get("workspace"):
+            return self._from_workspace(entry)
+        if line := source.get("requirement"):
+            place = self._requirement(re.sub(r"^-e\s+", "", line))
+            if place and place.written and line.startswith("-e"):
+                return replace(place, written=f"-e {place.written}")
+            return place
+        return None
+
+    def _from_index(self, entry: Entry, index: ToolIndex) -> Entry:
+        address = self.address_of(index)
+        return replace(entry, origin=address, index=Index(address, is_flat=index.is_flat))

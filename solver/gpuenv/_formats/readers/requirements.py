@@ -1,4 +1,4 @@
-"""pip's requirements format, which is also what `pip freeze` prints and what a `pip:` list holds."""
+"""Reading pip's requirements format, which is also what `pip freeze` prints and what a `pip:` list holds."""
 
 from __future__ import annotations
 
@@ -9,90 +9,110 @@ from dataclasses import replace
 
 from gpuenv._base import limits as _limits
 from gpuenv._base.errors import InputError
-from gpuenv._formats.readers.model import Manifest, MarkerEnvironment
-from gpuenv._formats.readers.specs import index_address, located, pip_entry
+from gpuenv._base.text import clean_pasted
+from gpuenv._formats.readers.model import Entry, Manifest, MarkerEnvironment
+from gpuenv._formats.readers.specs import index_address, location_entry, pip_entry
 
-Read = Callable[[str], str]
-Lines = Iterable[tuple[int, str]]
+ReadFile = Callable[[str], str]  # gives the text of the file at a path
+NumberedLines = Iterable[tuple[int, str]]
 
+_BEFORE_OPTION = re.compile(r"(?:^|(?<!\s)\s++)(?=--?[A-Za-z])")
 _OPTION = re.compile(r"(--[\w-]+|-\w)[\s=]*(.*)")
+_INDEX_OPTION = re.compile(r"(-i|-f|--index-url|--extra-index-url|--find-links)\b")
 _LONG = {"-r": "--requirement", "-c": "--constraint", "-e": "--editable", "-i": "--index-url", "-f": "--find-links"}
-_WITHOUT_EFFECT = (
-    "--no-binary --only-binary --prefer-binary --require-hashes --pre --trusted-host --use-feature --no-deps "
-    "--no-build-isolation --no-cache-dir --upgrade -U --index-strategy"
-)
+_WITH_VALUE = {*_LONG.values(), "--extra-index-url"}
+_WITHOUT_EFFECT = {
+    *("--no-binary", "--only-binary", "--prefer-binary", "--require-hashes", "--pre", "--trusted-host"),
+    *("--use-feature", "--no-deps", "--no-build-isolation", "--no-cache-dir", "--upgrade", "-U", "--index-strategy"),
+}
 
 
 def logical_lines(text: str) -> Iterator[tuple[int, str]]:
-    """Lines without comments, joined where they end in a backslash, each with the number of its first."""
-    start, parts = 0, list[str]()
-    # Text copied from a page or a chat brings no-break and zero-width spaces.
-    plain = re.sub(r"(?<!\S)#.*", "", re.sub("[\u200b\ufeff]", "", text).replace("\xa0", " "))
-    for number, line in enumerate(map(str.rstrip, [*plain.split("\n"), ""]), 1):
-        if not line and not parts:
-            continue
-        start = start or number
+    """Yield the lines without comments, joined where they end in a backslash, each with the number of its first."""
+    without_comments = re.sub(r"(?<!\S)#.*", "", clean_pasted(text))
+    start = 0
+    parts: list[str] = []
+    for number, raw_line in enumerate([*without_comments.split("\n"), ""], 1):
+        line = raw_line.rstrip()
+        if not parts:
+            if not line:
+                continue
+            start = number
         parts.append(line.removesuffix("\\"))
         if not line.endswith("\\"):
             if joined := "".join(parts).strip():
                 yield start, joined
-            start, parts = 0, []
+            parts = []
 
 
-def read_requirements(lines: Lines, path: str, target: MarkerEnvironment, read: Read) -> Manifest:
-    return _RequirementsReader(target, read).add(Manifest(kind="requirements"), lines, (path,), constraint=False)
+def read_requirements(lines: NumberedLines, path: str, target: MarkerEnvironment, read: ReadFile) -> Manifest:
+    """Read the lines of a requirements file, and the files that it includes."""
+    reader = _RequirementsReader(target, read)
+    reader.add_lines(lines, (path,), is_constraint=False)
+    return replace(reader.settings, entries=tuple(reader.entries))
 
 
 class _RequirementsReader:
-    def __init__(self, target: MarkerEnvironment, read: Read) -> None:
-        self.target, self.read = target, read
-        self._lines = self._characters = 0  # a file counts each time that it is included
+    """Collects entries and index settings. A `chain` holds the files that include one another, the current one last."""
 
-    def add(self, manifest: Manifest, lines: Lines, chain: tuple[str, ...], *, constraint: bool) -> Manifest:
-        """`chain` holds the files that include one another, the current one last."""
+    def __init__(self, target: MarkerEnvironment, read: ReadFile) -> None:
+        self.entries: list[Entry] = []
+        self.settings = Manifest(kind="requirements")
+        self._target = target
+        self._read = read
+        # For the limits on input, a file counts each time that it is included.
+        self._items = 0
+        self._characters = 0
+
+    def add_lines(self, lines: NumberedLines, chain: tuple[str, ...], *, is_constraint: bool) -> None:
+        """Read the lines of the last file of `chain`."""
         for number, line in lines:
             where = f"{chain[-1]}, line {number}"
-            self._lines += 1
-            _limits.check_count(self._lines, chain[0])
-            requirement, *options = re.split(r"(?:^|(?<!\s)\s++)(?=--?[A-Za-z])", line)
-            if requirement and (entry := pip_entry(requirement, where, self.target)):
-                manifest = replace(manifest, entries=(*manifest.entries, replace(entry, is_constraint=constraint)))
+            requirement, *options = _BEFORE_OPTION.split(line)
+            self._items += 1 if requirement else len(options)
+            _limits.check_count(self._items, chain[0])
+            if requirement:
+                self._add_requirement(requirement, options, where, is_constraint=is_constraint)
+                continue
             for option in options:
-                if not requirement:
-                    self._lines += len(options) > 1
-                    _limits.check_count(self._lines, chain[0])
-                    _limits.check_spec(option, where)
-                    manifest = self._option(manifest, option, where, chain)
-                elif re.match(r"(-i|-f|--index-url|--extra-index-url|--find-links)\b", option):
-                    message = f"{where}: pip ignores {option.split()[0]} after a requirement on the same line."
-                    raise InputError(message, "Put the option on a line of its own.")
-        return manifest
+                _limits.check_spec(option, where)
+                self._add_option(option, where, chain)
 
-    def _option(self, manifest: Manifest, text: str, where: str, chain: tuple[str, ...]) -> Manifest:
-        found = _OPTION.fullmatch(text)
-        option, value = (_LONG.get(found[1], found[1]), found[2].strip().strip("\"'")) if found else (text, "")
-        if option in _WITHOUT_EFFECT.split():
-            return manifest
+    def _add_requirement(self, text: str, options: list[str], where: str, *, is_constraint: bool) -> None:
+        if entry := pip_entry(text, where, self._target):
+            self.entries.append(replace(entry, is_constraint=is_constraint))
+        for option in options:
+            if _INDEX_OPTION.match(option):
+                message = f"{where}: pip ignores {option.split()[0]} after a requirement on the same line."
+                raise InputError(message, "Put the option on a line of its own.")
+
+    def _add_option(self, text: str, where: str, chain: tuple[str, ...]) -> None:
+        option, value = _split_option(text)
+        if option in _WITHOUT_EFFECT:
+            return
         if option == "--no-index":
-            return replace(manifest, replaces_default=True)
-        if option not in (*_LONG.values(), "--extra-index-url"):
+            self.settings = replace(self.settings, replaces_default=True)
+        elif option not in _WITH_VALUE:
             raise InputError(f"{where}: {option} is not an option of a requirements file.")
-        if not value:
+        elif not value:
             raise InputError(f"{where}: {option} needs a value.")
-        if option == "--editable":
-            return replace(manifest, entries=(*manifest.entries, replace(located(value, where), written=f"-e {value}")))
-        if option in ("--requirement", "--constraint"):
-            return self._include(manifest, value, where, chain, constraint=option == "--constraint")
-        address = index_address(value, where)
-        if option == "--index-url":
-            return replace(manifest, index=address)
-        if option == "--find-links":
-            return replace(manifest, links=(*manifest.links, address))
-        return replace(manifest, extra_indexes=(*manifest.extra_indexes, address))
+        elif option == "--editable":
+            self.entries.append(replace(location_entry(value, where), written=f"-e {value}"))
+        elif option in ("--requirement", "--constraint"):
+            self._include(value, where, chain, is_constraint=option == "--constraint")
+        else:
+            self._add_index(option, index_address(value, where))
 
-    def _include(
-        self, manifest: Manifest, name: str, where: str, chain: tuple[str, ...], *, constraint: bool
-    ) -> Manifest:
+    def _add_index(self, option: str, address: str) -> None:
+        settings = self.settings
+        if option == "--index-url":
+            self.settings = replace(settings, index=address)
+        elif option == "--find-links":
+            self.settings = replace(settings, links=(*settings.links, address))
+        else:
+            self.settings = replace(settings, extra_indexes=(*settings.extra_indexes, address))
+
+    def _include(self, name: str, where: str, chain: tuple[str, ...], *, is_constraint: bool) -> None:
         if re.match(r"https?://", name):
             raise InputError(f"{where}: the included file is on the network.", "Download it and include the copy.")
         name = re.sub(r"^file:(//)?", "", name).replace("\\", "/")
@@ -102,10 +122,18 @@ class _RequirementsReader:
         if len(chain) > _limits.DEPTH:
             raise _limits.too_deep(chain[0])
         try:
-            text = self.read(path)
+            text = self._read(path)
         except InputError as error:
-            raise InputError(f"{where}: {error.message}") from None
+            raise InputError(f"{where}: {error.message}", error.fix) from None
         self._characters += len(text)
         if self._characters > _limits.TEXT:
             raise _limits.too_large(f"What {chain[0]} includes", _limits.TEXT)
-        return self.add(manifest, logical_lines(text), (*chain, path), constraint=constraint)
+        self.add_lines(logical_lines(text), (*chain, path), is_constraint=is_constraint)
+
+
+def _split_option(text: str) -> tuple[str, str]:
+    """Return an option's long name, and its value without quotes."""
+    found = _OPTION.fullmatch(text)
+    if not found:
+        return text, ""
+    return _LONG.get(found[1], found[1]), found[2].strip().strip("\"'")

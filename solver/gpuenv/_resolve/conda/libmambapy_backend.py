@@ -11,10 +11,11 @@ from typing import Any
 
 from packaging.utils import canonicalize_name
 
-from gpuenv._base.credentials import anonymous
+from gpuenv._base.credentials import anonymous, note_variables
 from gpuenv._base.errors import Causes, InputError, OutsideError, advice_for
 from gpuenv._base.index_config import redact
 from gpuenv._base.process import WorkerProcess
+from gpuenv._base.text import read_or_empty
 from gpuenv._resolve.conda.backends import Record, Settings, SolveQuery, SolverCrashed, refused, unreachable
 from gpuenv._resolve.conda.mamba_output import problem_tree
 
@@ -35,6 +36,8 @@ class LibmambapyBackend:
 
     def settings(self) -> Settings:
         answer = self._ask("settings")
+        for file in answer["files"]:  # conda has expanded their variables
+            note_variables(read_or_empty(Path(file)))
         return Settings(
             addresses=tuple(answer["addresses"]),
             envs=tuple(map(Path, answer["envs"])),

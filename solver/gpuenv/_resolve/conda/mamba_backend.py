@@ -11,7 +11,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from gpuenv._base.credentials import anonymous
+from gpuenv._base.credentials import anonymous, note_variables
 from gpuenv._base.process import EnvironmentChanges, capture
 from gpuenv._base.text import read_text
 from gpuenv._base.threads import map_in_threads
@@ -109,6 +109,7 @@ def _written_addresses(files: Sequence[str]) -> list[str]:
     for name, value in os.environ.items():
         if re.fullmatch(r"(CONDA|MAMBA)_CHANNEL(S|_ALIAS)", name):
             lines.append(value)
+    note_variables("\n".join(lines))
     return re.findall(r"https?://[^\s,'\"\]]+", os.path.expandvars("\n".join(lines)))
 
 

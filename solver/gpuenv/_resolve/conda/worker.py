@@ -48,6 +48,7 @@ def settings() -> dict[str, Any]:
     addresses += Channel.from_channel_name("conda-forge").urls(with_credentials=True)
     return {
         "addresses": addresses,
+        "files": [str(source) for source in context.raw_data if os.path.isfile(source)],
         "envs": list(context.envs_dirs),
         "caches": list(context.pkgs_dirs),
         "base": context.root_prefix,

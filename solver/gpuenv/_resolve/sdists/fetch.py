@@ -1,4 +1,4 @@
-"""Bringing source code onto this machine."""
+"""Bringing source code onto this machine: downloading and unpacking an archive, or checking out a repository."""
 
 from __future__ import annotations
 
@@ -23,43 +23,56 @@ from gpuenv._core.source_location import SourceLocation
 
 _DAMAGE = (tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, ValueError, RuntimeError)
 # git has no time-out of its own. With these it gives up on a server that sends nothing for a minute.
-_PATIENCE = {"GIT_HTTP_LOW_SPEED_LIMIT": "1", "GIT_HTTP_LOW_SPEED_TIME": "60"}
+_GIT_TIMEOUT = {"GIT_HTTP_LOW_SPEED_LIMIT": "1", "GIT_HTTP_LOW_SPEED_TIME": "60"}
+_COMPRESSIONS = {b"\x1f\x8b": gzip, b"BZ": bz2, b"\xfd7": lzma}  # by a file's first two bytes
 
 
 def download(client: HttpClient, url: str, target: Path) -> str:
-    """Gives the file's SHA-256."""
+    """Save a remote or local file as `target`, and return its SHA-256."""
     if path := local_path(url):
         shutil.copyfile(path, target)
     else:
         with target.open("wb") as file:
-            if (response := client.save(url, file, _limits.PACKAGE)).status_code != 200:
-                raise refusal(url, response)
+            response = client.save(url, file, _limits.PACKAGE)
+        if response.status_code != 200:
+            raise refusal(url, response)
     return digest(target)
 
 
 def digest(path: Path, algorithm: str = "sha256") -> str:
+    """Return a file's hash in hexadecimal."""
     with path.open("rb") as file:
         return hashlib.file_digest(file, algorithm).hexdigest()
 
 
-def _untar(archive: Path, folder: Path, label: str) -> None:
-    """The stream is measured before tarfile sees it, which would take a header of any size into memory."""
-    packed, unpacked = archive.stat().st_size, 0
+def _check_stream_size(archive: Path, label: str) -> None:
+    """Measure a tar file's stream before tarfile sees it, which would take a header of any size into memory."""
     with archive.open("rb") as raw:
-        kind = {b"\x1f\x8b": gzip, b"BZ": bz2, b"\xfd7": lzma}.get(raw.read(2))
-    with kind.open(archive) if kind else archive.open("rb") as stream:
+        compression = _COMPRESSIONS.get(raw.read(2))
+    packed = archive.stat().st_size
+    unpacked = 0
+    with compression.open(archive) if compression else archive.open("rb") as stream:
         while chunk := stream.read(_limits.MIB):
-            _limits.check_archive(label, packed, unpacked := unpacked + len(chunk))
+            unpacked += len(chunk)
+            _limits.check_archive(label, packed, unpacked)
+
+
+def _untar(archive: Path, folder: Path, label: str) -> None:
+    _check_stream_size(archive, label)
+    packed = archive.stat().st_size
+    unpacked = 0
+    files = []
     with tarfile.open(archive) as tarred:
-        files, unpacked = [], 0
-        for count, member in enumerate(tarred, 1):  # a sparse file takes more than its place in the stream
-            _limits.check_archive(label, packed, unpacked := unpacked + member.size, count)
-            files += [member] * member.isfile()
+        for count, member in enumerate(tarred, 1):
+            unpacked += member.size  # a sparse file takes more than its place in the stream
+            _limits.check_archive(label, packed, unpacked, count)
+            if member.isfile():
+                files.append(member)
         tarred.extractall(folder, files, filter="data")
 
 
 def unpack(archive: Path, folder: Path, label: str) -> Path:
-    """Gives the project's folder. Only plain files are taken, and none can land outside."""
+    """Unpack an sdist or a wheel, and return its top folder. Only plain files are taken, and none lands outside."""
     try:
         if zipfile.is_zipfile(archive):
             with zipfile.ZipFile(archive) as zipped:
@@ -78,20 +91,24 @@ def unpack(archive: Path, folder: Path, label: str) -> Path:
 
 
 def git(*arguments: str | Path, doing: str) -> str:
+    """Run git and return its output. `doing` starts the message of an error, as in "Fetching URL"."""
     if shutil.which("git") is None:
         raise OutsideError(f"{doing} needs git, which is not on PATH.")
-    patience = {name: os.environ.get(name, value) for name, value in _PATIENCE.items()}
-    done = capture(
-        ["git", *arguments], {**patience, "GIT_TERMINAL_PROMPT": "0", "GIT_DIR": None, "GIT_WORK_TREE": None}
-    )
+    timeout = {name: os.environ.get(name, value) for name, value in _GIT_TIMEOUT.items()}
+    variables = {**timeout, "GIT_TERMINAL_PROMPT": "0", "GIT_DIR": None, "GIT_WORK_TREE": None}
+    done = capture(["git", *arguments], variables)
     if done.status != 0:
         raise OutsideError(f"{doing} failed: {done.err.strip()[-500:]}", advice_for(done.err))
     return done.out.strip()
 
 
 def check_out(location: SourceLocation, folder: Path) -> str:
-    """Gives the commit. The history comes too, since many projects take their version from its tags."""
-    doing, revision = f"Fetching {location.address}", location.revision or "HEAD"
+    """Clone a repository at its revision, and return the commit.
+
+    The history comes too, since many projects take their version from its tags.
+    """
+    doing = f"Fetching {location.address}"
+    revision = location.revision or "HEAD"
     git("clone", "--quiet", "--no-checkout", "--", filled_in(location.address), folder, doing=doing)
     if revision.startswith("refs/"):  # such as a pull request's, which a clone leaves out
         git("-C", folder, "fetch", "--quiet", "origin", f"{revision}:refs/remotes/origin/{revision}", doing=doing)

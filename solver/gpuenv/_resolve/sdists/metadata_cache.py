@@ -13,11 +13,12 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion
 
-from gpuenv._base.credentials import anonymous, file_name
+from gpuenv._base.credentials import anonymous, file_name, note_link
 from gpuenv._base.errors import InputError, OutsideError
 from gpuenv._base.http import HttpClient
 from gpuenv._base.index_config import pip_settings
 from gpuenv._base.simple_index import Link
+from gpuenv._catalog.wheel_metadata import WheelMetadata
 from gpuenv._core.lock import Package, Source
 from gpuenv._core.model import Build, parse_version
 from gpuenv._core.origins import Binding
@@ -33,18 +34,26 @@ from gpuenv._resolve.sdists.project import SourceTree
 
 
 def located_requirement(text: str) -> SourceLocation | None:
-    """The place in a requirement such as `clip @ git+https://... ; extra == 'vision'`."""
+    """Return the place in a requirement such as `clip @ git+https://... ; extra == 'vision'`, if it has one."""
     requirement = Requirement(text)
+    if not requirement.url:
+        return None
     requirement.marker = None
-    return parse_location(str(requirement)) if requirement.url else None
+    return parse_location(str(requirement))
 
 
-def _inner_places(source: Source, extras: tuple[str, ...], target: MarkerEnvironment) -> Iterator[SourceLocation]:
-    """Give the places of a project's requirements, for the extras that are asked of it."""
+def project_at(location: SourceLocation, root: Path) -> SourceTree:
+    """Open the project in a folder that is named from `root`, the lock's folder."""
+    folder = (root / location.address).resolve()
+    return SourceTree(folder, str(folder))
+
+
+def _places_of_requirements(source: Source, target: MarkerEnvironment) -> Iterator[SourceLocation]:
+    """Yield the places from which a project takes requirements. The target's groups are the extras asked of it."""
     redirected = {place.name: place for place in source.places}
     for text in source.requires:
         requirement = Requirement(text)
-        if not replace(target, groups=extras).meets(str(requirement.marker or ""), text):
+        if not target.meets(str(requirement.marker or ""), text):
             continue
         if place := redirected.get(canonicalize_name(requirement.name)):
             yield replace(place, extras=tuple(sorted(map(canonicalize_name, requirement.extras))))
@@ -63,6 +72,11 @@ def _in_repository(place: SourceLocation, repository: SourceLocation, checkout: 
 
 @dataclass
 class SourceMetadataCache:
+    """Describes source code as a `Package`, with its version and requirements.
+
+    A method's `asked` is the place as a request or a requirement names it, or None for an index's sdist.
+    """
+
     root: Path  # the lock's folder
     frameworks: Sequence[Build]  # those that are planned
     progress: Callable[[str], None]
@@ -73,67 +87,118 @@ class SourceMetadataCache:
     _read: dict[SourceLocation, Package] = field(default_factory=dict)
 
     def sdist(self, link: Link) -> Package:
-        location = SourceLocation("archive", anonymous(link.url))
-        return self._package(location, None, link.sha256)
+        """Return the package of an sdist on an index."""
+        location = SourceLocation("archive", anonymous(note_link(link.url)))
+        return self._package(location, asked=None, sha256=link.sha256)
 
     def located(self, asked: Sequence[SourceLocation], named_otherwise: Collection[str] = ()) -> list[Package]:
         """Return the packages at some places, and then those that their requirements take from places.
 
         What the request says of a name outranks what a project says of it. So do `named_otherwise`.
         """
-        packages = [self._package(place, place) for place in asked]
-        waiting, seen = deque(zip(asked, packages, strict=True)), set(asked)
+        packages = [self._package(place, asked=place) for place in asked]
         settled = {*named_otherwise, *(package.name for package in packages)}
+        waiting = deque(zip(asked, packages, strict=True))
+        seen = set(asked)
         while waiting:
             place, package = waiting.popleft()
             assert package.source
             self.finder.bind(package.source.bindings)
-            for inner in _inner_places(package.source, place.extras, self.target):
+            for inner in _places_of_requirements(package.source, replace(self.target, groups=place.extras)):
                 if inner not in seen and inner.name not in settled:
                     seen.add(inner)
-                    packages.append(self._package(inner, inner))
+                    packages.append(self._package(inner, asked=inner))
                     waiting.append((inner, packages[-1]))
         return packages
 
-    def _package(self, location: SourceLocation, asked: SourceLocation | None, sha256: str | None = None) -> Package:
+    def _package(self, location: SourceLocation, *, asked: SourceLocation | None, sha256: str | None = None) -> Package:
         if location not in self._read:
-            self._read[location] = self._remembered(location, asked) or self._fetched(location, asked, sha256)
+            self._read[location] = self._from_last_lock(location, asked) or self._fetch(location, asked, sha256)
         return self._read[location]
 
-    def _remembered(self, location: SourceLocation, asked: SourceLocation | None) -> Package | None:
+    def _from_last_lock(self, location: SourceLocation, asked: SourceLocation | None) -> Package | None:
+        """Return the last lock's package for a place, unless that is a folder whose requirements may have changed."""
         for package in self.known:
-            if (source := package.source) and (source.asked or source.location) == location and source.asked == asked:
-                is_folder = location.kind == "folder"
-                if not is_folder:
-                    return package
-                if source.fingerprint == (project := project_at(location, self.root)).fingerprint:
-                    return replace(package, source=self._with_redirects(source, project, None))
+            source = package.source
+            if source is None or source.asked != asked or (source.asked or source.location) != location:
+                continue
+            if location.kind != "folder":
+                return package
+            project = project_at(location, self.root)
+            if source.fingerprint == project.fingerprint:
+                return replace(package, source=self._with_redirects(source, project, checkout=None))
         return None
 
-    def _fetched(self, location: SourceLocation, asked: SourceLocation | None, expected: str | None) -> Package:
-        label, pinned, sha256 = location.url if asked else file_name(location.address), location, None
+    def _fetch(self, location: SourceLocation, asked: SourceLocation | None, expected_sha256: str | None) -> Package:
+        """Bring source code onto this machine, and describe it."""
         if location.kind == "folder":
-            return self._described(project_at(location, self.root), location, asked, None)
+            return self._describe(project_at(location, self.root), location, asked)
+        label = location.url if asked else file_name(location.address)
         self.progress(f"Reading the source code of {label}")
         with tempfile.TemporaryDirectory(prefix="gpuenv-", ignore_cleanup_errors=True) as scratch:
             folder = Path(scratch, "code")
+            sha256 = None
             if location.kind == "git":
-                pinned = replace(location, revision=fetch.check_out(location, folder))
+                location = replace(location, revision=fetch.check_out(location, folder))
             else:
+                archive = Path(scratch, "archive")
+                url = self.finder.download_address(location.name or "", location.address, None)
                 with closing(HttpClient(pip_settings())) as client:
-                    url = self.finder.download_address(location.name or "", location.address, None)
-                    sha256 = fetch.download(client, url, Path(scratch, "archive"))
-                if expected not in (None, sha256):
+                    sha256 = fetch.download(client, url, archive)
+                if expected_sha256 not in (None, sha256):
                     raise OutsideError(f"{label} does not have the hash that its index states.")
-                folder = fetch.unpack(Path(scratch, "archive"), folder, label)
+                folder = fetch.unpack(archive, folder, label)
             project = SourceTree(folder / (location.subdirectory or ""), label)
-            return self._described(project, pinned, asked, sha256, folder)
+            return replace(self._describe(project, location, asked, checkout=folder), sha256=sha256)
+
+    def _describe(
+        self, project: SourceTree, location: SourceLocation, asked: SourceLocation | None, checkout: Path | None = None
+    ) -> Package:
+        """Return the package of a project that is on this machine. `checkout` is the scratch folder that it lies in."""
+        imported = [build for build in self.frameworks if project.build_imports(build.framework)]
+        metadata = project.stated(is_sdist=location.kind == "archive") or self._ask_backend(project, imported)
+        if asked and asked.name not in (None, metadata.name):
+            raise InputError(f"{project.label} holds {metadata.name}, not {asked.name}.")
+        try:
+            version = str(parse_version(metadata.version))
+            requires = tuple(str(Requirement(text)) for text in metadata.requires_dist)
+        except (InvalidVersion, InvalidRequirement) as error:
+            raise InputError(f"The metadata of {project.label} is not valid: {error}") from None
+        against = tuple(build.framework for build in imported)
+        source = Source(
+            location=replace(location, name=None, extras=()),
+            asked=asked,
+            requires=requires,
+            # It is built against the locked framework, whichever release it asks for.
+            build_requires=tuple(text for text in project.build_requires if split_requirement(text)[0] not in against),
+            against=against,
+            fingerprint=project.fingerprint if location.kind == "folder" else None,
+        )
+        if not against:  # its build is isolated, so the lock will not hold these
+            self._check_before_building(source.build_requires)
+        source = self._with_redirects(source, project, checkout)
+        return Package(metadata.name, version, "pip", location.url, sha256=None, source=source)
+
+    def _check_before_building(self, build_requires: Sequence[str]) -> None:
+        """Stop if a build's requirements, or a package that was taken for a locked one, may be a stranger's."""
+        self.check_build(build_requires)
+        self.finder.check_before_building()
+
+    def _ask_backend(self, project: SourceTree, imported: Sequence[Build]) -> WheelMetadata:
+        from gpuenv._resolve.sdists.backend import ask_backend  # here for start-up time: few locks need it
+
+        self.finder.check_before_building()
+        self.progress(f"Running the build code of {project.label} to learn its requirements")
+        return ask_backend(
+            project, imported, finder=self.finder, check_build=self._check_before_building, progress=self.progress
+        )
 
     def _with_redirects(self, source: Source, project: SourceTree, checkout: Path | None) -> Source:
         """Add where a project's own tables take its requirements from. As in uv, those of an sdist do not count."""
         if source.location.kind == "archive":
             return source
-        places, bindings = [], []
+        places = []
+        bindings = []
         target = replace(self.target, groups=source.asked.extras if source.asked else ())
         for entry in read_redirects(project.folder, target):
             if self.finder.is_of_stack(entry.name):
@@ -141,55 +206,12 @@ class SourceMetadataCache:
             binding = binding_of(entry, self.finder.publishers)
             if binding and binding.index:
                 bindings.append(replace(binding, index=rebased(binding.index, Path(), self.root)))
-                continue
-            if not has_own_place(entry):
-                continue
-            # Should a package ask for it that is not the project itself, no namesake is taken.
-            bindings.append(Binding(entry.name, code=f"a source of the project {source.location.address}"))
-            with suppress(InputError):
-                place = location_of(entry)
-                if checkout and place.kind == "folder":
-                    place = _in_repository(place, source.location, checkout)
-                places.append(rebased(place, Path(), self.root))
+            elif has_own_place(entry):
+                # Should a package ask for it that is not the project itself, no namesake is taken.
+                bindings.append(Binding(entry.name, code=f"a source of the project {source.location.address}"))
+                with suppress(InputError):  # that binding stops the lock if the package is needed
+                    place = location_of(entry)
+                    if checkout and place.kind == "folder":
+                        place = _in_repository(place, source.location, checkout)
+                    places.append(rebased(place, Path(), self.root))
         return replace(source, places=tuple(places), bindings=tuple(bindings))
-
-    def _described(
-        self,
-        project: SourceTree,
-        location: SourceLocation,
-        asked: SourceLocation | None,
-        sha256: str | None,
-        checkout: Path | None = None,
-    ) -> Package:
-        imported = [build for build in self.frameworks if project.build_imports(build.framework)]
-        metadata = project.stated(is_sdist=location.kind == "archive")
-        if metadata is None:
-            from gpuenv._resolve.sdists.backend import ask_backend
-
-            self.progress(f"Running the build code of {project.label} to learn its requirements")
-            metadata = ask_backend(project, imported, self.finder, self.check_build, self.progress)
-        if asked and asked.name not in (None, metadata.name):
-            raise InputError(f"{project.label} holds {metadata.name}, not {asked.name}.")
-        against = tuple(build.framework for build in imported)
-        try:
-            version, requires = str(parse_version(metadata.version)), [str(Requirement(r)) for r in metadata.requires]
-        except (InvalidVersion, InvalidRequirement) as error:
-            raise InputError(f"The metadata of {project.label} is not valid: {error}") from None
-        source = Source(
-            location=replace(location, name=None, extras=()),
-            asked=asked,
-            requires=tuple(requires),
-            # It is built against the locked framework, whichever release it asks for.
-            build_requires=tuple(text for text in project.build_requires if split_requirement(text)[0] not in against),
-            against=against,
-            fingerprint=project.fingerprint if location.kind == "folder" else None,
-        )
-        if not against:
-            self.check_build(source.build_requires)
-        source = self._with_redirects(source, project, checkout)
-        return Package(metadata.name, version, "pip", location.url, sha256, source=source)
-
-
-def project_at(location: SourceLocation, root: Path) -> SourceTree:
-    folder = (root / location.address).resolve()
-    return SourceTree(folder, str(folder))

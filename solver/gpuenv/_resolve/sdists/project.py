@@ -7,60 +7,73 @@ import hashlib
 import json
 import re
 import warnings
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from functools import cached_property
-from importlib.metadata import PathDistribution
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
+from msgspec import Struct, field
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
 from gpuenv._base.errors import InputError
 from gpuenv._base.json_toml import parse_toml
 from gpuenv._base.text import read_text
-
-_DEFAULT_BUILD = {"requires": ["setuptools>=40.8.0", "wheel"], "build-backend": "setuptools.build_meta:__legacy__"}
-
-_KINDS = {
-    "build-system": {"requires": list, "build-backend": str, "backend-path": list},
-    "project": {"name": str, "dependencies": list, "dynamic": list, "optional-dependencies": dict},
-    "tool": dict,
-}
+from gpuenv._base.validation import validate
+from gpuenv._catalog.wheel_metadata import WheelMetadata, metadata_of_folder
 
 
-def _check_kinds(value: Any, kind: Any, key: str) -> None:
-    if not isinstance(value, dict if isinstance(kind, dict) else kind) or (
-        kind is list and not all(isinstance(item, str) for item in value)
-    ):
-        raise ValueError(f"'{key}' is not of the kind that the standard asks for")
-    for name in kind.keys() & value.keys() if isinstance(kind, dict) else ():
-        _check_kinds(value[name], kind[name], name)
+class BuildSystem(Struct, rename="kebab"):
+    """The `[build-system]` table, with pip's defaults."""
+
+    requires: tuple[str, ...] = ("setuptools>=40.8.0", "wheel")
+    build_backend: str = "setuptools.build_meta:__legacy__"
+    backend_path: tuple[str, ...] = ()
 
 
-class Metadata(NamedTuple):
-    name: str
-    version: str
-    requires: tuple[str, ...]
+class _ProjectTable(Struct, rename="kebab"):
+    name: str | None = None
+    version: str | int | float | None = None
+    dependencies: tuple[str, ...] = ()
+    optional_dependencies: dict[str, tuple[str, ...]] = {}
+    dynamic: tuple[str, ...] = ()
 
 
-def metadata_in(info: Path) -> Metadata:
-    """Of a `.dist-info` or `.egg-info` folder, or of an sdist's own."""
-    found = PathDistribution(info)
-    if not (found.name and found.version):
-        raise InputError(f"The metadata in {info.name} has no name or no version.")
-    return Metadata(canonicalize_name(found.name), found.version, tuple(found.requires or ()))
+class _PyprojectTables(Struct, rename="kebab"):
+    build_system: BuildSystem = field(default_factory=BuildSystem)
+    project: _ProjectTable = field(default_factory=_ProjectTable)
+    tool: dict[str, Any] = {}
+
+
+def named_metadata(folder: Path) -> WheelMetadata:
+    """Read a `.dist-info` or `.egg-info` folder, or the top of an sdist. It must state a name and a version."""
+    metadata = metadata_of_folder(folder)
+    if not metadata.name or not metadata.version:
+        raise InputError(f"The metadata in {folder.name} has no name or no version.")
+    return metadata
 
 
 def _for_extra(text: str, extra: str) -> str:
+    """Return a requirement with the marker that limits it to an extra."""
     requirement = Requirement(text)
-    marker, requirement.marker = requirement.marker, None
-    return f"{requirement} ; {f'({marker}) and ' if marker else ''}extra == '{canonicalize_name(extra)}'"
+    marker = f"extra == '{canonicalize_name(extra)}'"
+    if requirement.marker:
+        marker = f"({requirement.marker}) and {marker}"
+    requirement.marker = None
+    return f"{requirement} ; {marker}"
+
+
+def _has_final_requirements(pkg_info: str) -> bool:
+    """Tell whether an sdist's PKG-INFO binds the wheels that are built from it, as it does from version 2.2 on."""
+    is_recent = re.search(r"(?m)^Metadata-Version: 2\.[2-9]", pkg_info) is not None
+    return is_recent and "dynamic: requires-dist" not in pkg_info.lower()
 
 
 @dataclass(frozen=True)
 class SourceTree:
+    """A project's folder, a checkout or an unpacked sdist."""
+
     folder: Path
     label: str  # how the user knows it
 
@@ -70,86 +83,107 @@ class SourceTree:
             raise InputError(f"{self.label} {what}, so it cannot be installed.")
 
     def _text(self, name: str) -> str:
-        return read_text(self.folder / name) if (self.folder / name).is_file() else ""
+        """Return the text of one of the project's files, or nothing if it has none of that name."""
+        path = self.folder / name
+        return read_text(path) if path.is_file() else ""
 
     @cached_property
-    def _pyproject(self) -> dict[str, Any]:
+    def _pyproject(self) -> _PyprojectTables:
+        where = f"The pyproject.toml of {self.label}"
         try:
-            data = parse_toml(self._text("pyproject.toml"), f"The pyproject.toml of {self.label}")
-            _check_kinds(data, _KINDS, "")
+            data = parse_toml(self._text("pyproject.toml"), where)
         except ValueError as error:
-            raise InputError(f"The pyproject.toml of {self.label} is not valid: {error}.") from None
-        return data
+            raise InputError(f"{where} is not valid: {error}.") from None
+        return validate(data, _PyprojectTables, where)
 
-    @property
-    def build_system(self) -> dict[str, Any]:
-        return {**_DEFAULT_BUILD, **self._pyproject.get("build-system", {})}
-
-    def _checked(self, texts: Iterable[str]) -> tuple[str, ...]:
+    def _normalised(self, requirements: Iterable[str]) -> tuple[str, ...]:
+        """Return requirements in their standard form, each once."""
         try:
-            return tuple(dict.fromkeys(str(Requirement(text)) for text in texts))
-        except (InvalidRequirement, TypeError, RecursionError) as error:
+            return tuple(dict.fromkeys(str(Requirement(text)) for text in requirements))
+        except (InvalidRequirement, RecursionError) as error:
             raise InputError(f"{self.label} has a requirement that is not valid: {error}") from None
 
-    def _setup_requires(self) -> Iterator[str]:
+    # ---- What its build needs
+
+    @property
+    def build_system(self) -> BuildSystem:
+        return self._pyproject.build_system
+
+    @property
+    def build_requires(self) -> tuple[str, ...]:
+        return self._normalised([*self.build_system.requires, *self._setup_requires()])
+
+    def _setup_requires(self) -> list[str]:
+        """Return the literal items of `setup_requires=[...]` in setup.py."""
         try:
             with warnings.catch_warnings(action="ignore"):
                 nodes = list(ast.walk(ast.parse(self._text("setup.py"))))
         except (SyntaxError, ValueError, RecursionError, MemoryError):  # the last two: nested too deeply
-            return
+            return []
+        requirements = []
         for node in nodes:
             if isinstance(node, ast.keyword) and node.arg == "setup_requires" and isinstance(node.value, ast.List):
-                yield from (str(item.value) for item in node.value.elts if isinstance(item, ast.Constant))
-
-    @property
-    def build_requires(self) -> tuple[str, ...]:
-        return self._checked([*self.build_system["requires"], *self._setup_requires()])
+                requirements += [str(item.value) for item in node.value.elts if isinstance(item, ast.Constant)]
+        return requirements
 
     def build_imports(self, module: str) -> bool:
-        is_required = any(canonicalize_name(Requirement(text).name) == module for text in self.build_requires)
-        return is_required or bool(re.search(rf"(?m)^[ \t]*(import|from)\s+{module}\b", self._text("setup.py")))
+        """Tell whether the build requires a module, or its setup.py imports it."""
+        if any(canonicalize_name(Requirement(text).name) == module for text in self.build_requires):
+            return True
+        return re.search(rf"(?m)^[ \t]*(import|from)\s+{module}\b", self._text("setup.py")) is not None
 
-    def _declared(self) -> tuple[str, ...] | None:
-        """The requirements, if pyproject.toml has the last word on them."""
-        table = self._pyproject.get("project")
-        if not table or {"dependencies", "optional-dependencies"} & set(table.get("dynamic", ())):
+    # ---- What it needs to run
+
+    def _declared_requirements(self) -> tuple[str, ...] | None:
+        """Return the requirements in pyproject.toml, or None if that file does not have the last word on them."""
+        project = self._pyproject.project
+        if project == _ProjectTable() or {"dependencies", "optional-dependencies"} & set(project.dynamic):
             return None
-        extras = table.get("optional-dependencies", {})
-        optional = (_for_extra(text, extra) for extra in extras for text in self._checked(extras[extra]))
-        return self._checked([*table.get("dependencies", ()), *optional])
+        requirements = list(project.dependencies)
+        for extra, optional in project.optional_dependencies.items():
+            requirements += [_for_extra(text, extra) for text in self._normalised(optional)]
+        return self._normalised(requirements)
 
-    def stated(self, *, is_sdist: bool) -> Metadata | None:
-        """None if only its build backend knows."""
-        table, declared = self._pyproject.get("project", {}), self._declared()
-        if declared is not None and "name" in table and "version" in table:
-            return Metadata(canonicalize_name(table["name"]), str(table["version"]), declared)
-        if not is_sdist or not (info := self._text("PKG-INFO")):
+    def stated(self, *, is_sdist: bool) -> WheelMetadata | None:
+        """Return the metadata that the project's files state, or None if only its build backend knows it."""
+        project = self._pyproject.project
+        declared = self._declared_requirements()
+        if declared is not None and project.name is not None and project.version is not None:
+            name = canonicalize_name(project.name)
+            return WheelMetadata(name=name, version=str(project.version), requires_python="", requires_dist=declared)
+        pkg_info = self._text("PKG-INFO") if is_sdist else ""
+        if not pkg_info:
             return None
-        own = metadata_in(self.folder)
-        if declared is not None or own.requires:
-            return own._replace(requires=own.requires if declared is None else declared)
-        # setuptools left what setup.py told it when the sdist was made.
-        for egg in (*self.folder.glob("*.egg-info"), *self.folder.glob("*/*.egg-info")):
-            if canonicalize_name(egg.stem) == own.name and (egg / "PKG-INFO").is_file():
-                return own._replace(requires=metadata_in(egg).requires)
-        is_binding = (
-            re.search(r"(?m)^Metadata-Version: 2\.[2-9]", info) and "dynamic: requires-dist" not in info.lower()
-        )
-        return own if is_binding else None
+        metadata = named_metadata(self.folder)
+        if declared is not None:
+            return replace(metadata, requires_dist=declared)
+        if metadata.requires_dist:
+            return metadata
+        if egg_info := self._egg_info(metadata.name):
+            return replace(metadata, requires_dist=named_metadata(egg_info).requires_dist)
+        return metadata if _has_final_requirements(pkg_info) else None
 
-    def _uv_sources(self) -> object:
-        uv = self._pyproject.get("tool", {}).get("uv")
-        return uv.get("sources") if isinstance(uv, dict) else None
+    def _egg_info(self, name: str) -> Path | None:
+        """Find the folder in which setuptools left what setup.py told it when the sdist was made."""
+        for folder in (*self.folder.glob("*.egg-info"), *self.folder.glob("*/*.egg-info")):
+            if canonicalize_name(folder.stem) == name and (folder / "PKG-INFO").is_file():
+                return folder
+        return None
 
     @property
     def fingerprint(self) -> str:
-        """Changes when the requirements may have. If they are computed, that is with any edit of the usual files."""
-        basis: object = self._declared()
+        """A hash that changes when the requirements may have. Locks store it, so its form must stay."""
+        basis: object = self._declared_requirements()
         if basis is None:
-            listed = (path for pattern in ("require*.txt", "requirements/*.txt") for path in self.folder.glob(pattern))
-            names = ["setup.py", "setup.cfg", *sorted(path.relative_to(self.folder).as_posix() for path in listed)]
-            tools = self._pyproject.get("tool", {})
-            basis = [*map(self._text, names), *(tools.get(tool) for tool in ("setuptools", "poetry", "hatch"))]
-        if sources := self._uv_sources():
-            basis = [basis, sources]
+            basis = self._inputs_of_computed_requirements()
+        uv = self._pyproject.tool.get("uv")
+        if isinstance(uv, dict) and uv.get("sources"):
+            basis = [basis, uv["sources"]]
         return hashlib.sha256(json.dumps([basis, self.build_requires], default=str).encode()).hexdigest()[:16]
+
+    def _inputs_of_computed_requirements(self) -> list[object]:
+        """Return the files and tables from which a build backend usually computes the requirements."""
+        paths = [*self.folder.glob("require*.txt"), *self.folder.glob("requirements/*.txt")]
+        names = ["setup.py", "setup.cfg", *sorted(path.relative_to(self.folder).as_posix() for path in paths)]
+        tables = [self._pyproject.tool.get(tool) for tool in ("setuptools", "poetry", "hatch")]
+        return [*map(self._text, names), *tables]

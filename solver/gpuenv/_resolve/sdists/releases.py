@@ -1,4 +1,4 @@
-"""Which releases on an index exist only as source code. Pure."""
+"""Telling from an index's listing which releases of a project exist only as source code."""
 
 from __future__ import annotations
 
@@ -16,23 +16,36 @@ from gpuenv._core.model import matches
 
 @dataclass
 class IndexRelease:
+    """The files of one release on an index."""
+
     sdist: Link | None = None
     platforms: set[str] = field(default_factory=set)  # the tags of its wheels
     uploaded: str = ""  # empty if the index does not say
 
     def is_source_only(self, system: str) -> bool:
-        """A publisher who makes wheels, and none for this host, has not meant it to be built there.
+        """Tell whether this release is meant to be built from its sdist on a system.
 
-        The exception is Linux, where compilers are at hand: many projects make wheels only for the other systems.
+        A publisher who makes wheels, and none for this host, has not meant it to be built there. The exception is
+        Linux, where compilers are at hand: many projects make wheels only for the other systems.
         """
-        elsewhere = system == "linux" and all(tag.startswith(("win", "macosx")) for tag in self.platforms)
-        return self.sdist is not None and (not self.platforms or elsewhere)
+        if self.sdist is None:
+            return False
+        if system == "linux":
+            return all(tag.startswith(("win", "macosx")) for tag in self.platforms)
+        return not self.platforms
 
     def is_compiled_for(self, system: str) -> bool:
-        return any({"osx": "macosx"}.get(system, system) in tag for tag in self.platforms)
+        """Tell whether this release has a wheel that is specific to a system."""
+        word = "macosx" if system == "osx" else system
+        return any(word in tag for tag in self.platforms)
 
 
-def _suits(link: Link, python: str) -> bool:
+def _is_available(link: Link, python: str, as_of: str | None) -> bool:
+    """Tell whether a file suits a Python, is not yanked, and is known to have been there on the day `as_of`."""
+    if link.yanked:
+        return False
+    if as_of and (not link.uploaded or link.uploaded[:10] > as_of):
+        return False
     try:
         return matches(python, link.requires_python)
     except InvalidSpecifier:
@@ -40,10 +53,10 @@ def _suits(link: Link, python: str) -> bool:
 
 
 def releases(links: Iterable[Link], python: str, as_of: str | None) -> dict[Version, IndexRelease]:
-    """Those that one Python can take. Pre-releases are left to the resolver, which takes them only if asked."""
+    """Return the releases that one Python can take. The resolver takes a pre-release only if it is asked to."""
     found: dict[Version, IndexRelease] = defaultdict(IndexRelease)
     for link in links:
-        if link.yanked or not _suits(link, python) or (as_of and (link.uploaded or "9")[:10] > as_of):
+        if not _is_available(link, python, as_of):
             continue
         try:
             if link.filename.endswith(".whl"):
@@ -59,10 +72,13 @@ def releases(links: Iterable[Link], python: str, as_of: str | None) -> dict[Vers
 
 
 def buildable(found: dict[Version, IndexRelease], system: str) -> dict[Version, Link]:
-    """The sdists of a project from before its compiled wheels, such as NumPy 1.3, are no way out of a conflict."""
+    """Return the sdists that may be built on a system.
+
+    Those from before a project's compiled wheels, such as NumPy 1.3, are no way out of a conflict.
+    """
     compiled = [version for version, release in found.items() if release.is_compiled_for(system)]
-    return {
-        version: release.sdist
-        for version, release in found.items()
-        if release.sdist and release.is_source_only(system) and all(version > other for other in compiled)
-    }
+    sdists = {}
+    for version, release in found.items():
+        if release.sdist and release.is_source_only(system) and all(version > other for other in compiled):
+            sdists[version] = release.sdist
+    return sdists

@@ -1,0 +1,107 @@
+"""Choosing which of a loose file's packages, beside its frameworks, go into a request, and in what form."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from gpuenv._core.model import Host
+from gpuenv._core.nvidia.package_names import CUDA_PACKAGES
+from gpuenv._formats.readers import Entry, Manifest
+from gpuenv._formats.readers.channels import is_own_channel
+from gpuenv._formats.readers.origins import file_address, has_own_place
+
+
+def _any_of(patterns: str) -> re.Pattern[str]:
+    """Compile patterns that are separated by spaces into one."""
+    return re.compile("|".join(patterns.split()))
+
+
+# Nobody asks for these, so a file that pins one is from `conda env export`.
+_EXPORT_SIGNS = _any_of(r"_libgcc_mutex _openmp_mutex ca-certificates vs20\d\d_runtime libcxx")
+# What `conda env export` adds to the packages that someone asked for.
+_LOW_LEVEL = _any_of(
+    r"_.+ lib(?!rosa$|cst$|pysal$|svm$).+ ld_impl_.+ mkl([-_].+)? intel-(openmp|cmplr.*) llvm-openmp tbb blas openssl "
+    r"ca-certificates certifi ncurses readline sqlite tk xz zlib zstd bzip2 lz4-c expat tzdata python_abi numpy-base "
+    r"setuptools wheel xorg-.+ jpeg giflib lcms2 lerc openjpeg freetype fontconfig gmp mpc mpfr gnutls nettle lame "
+    r"openh264 x264 icu pcre2? glib dbus gst.+ krb5 keyutils yaml zeromq brotli-bin c-ares"
+)
+_ONLY_ON = {
+    "win": _any_of(
+        r"vc vc\d+_runtime vs20\d\d_runtime ucrt m2w64-.+ msys2-.+ icc_rt (py)?win(32.*|pty|certstore|[-_]inet.*)"
+    ),
+    "osx": _any_of(r"appnope libcxx(abi)? pyobjc.* python\.app"),
+    "linux": _any_of(r".+_linux-(64|aarch64) lib(gcc|stdcxx|gfortran)-ng"),
+}
+# Where conda built a package, which `pip freeze` shows in place of its version.
+_CONDA_BUILD_FOLDER = re.compile(
+    r"file://.*(conda-bld|feedstock_root|[/\\]croot[/\\-]|/ci(_\w+)?/|/tmp/build/|_\d{13}\b).*[/\\]work([/\\]|$)"
+)
+_UNUSED_CONSTRAINTS = "Constraints not applied, since the file does not list these"
+
+
+@dataclass(frozen=True)
+class Change:
+    """One way in which a request differs from the file that it was made from."""
+
+    text: str
+    needs_consent: bool = False
+
+
+def own_packages(entries: Sequence[Entry], manifest: Manifest, host: Host) -> tuple[list[Entry], list[Change]]:
+    """Return the user's own packages, each with the text that a resolver is given, and what was left out or changed."""
+    is_export = any(entry.series and _EXPORT_SIGNS.fullmatch(entry.name) for entry in manifest.entries)
+    asked = {entry.name for entry in entries if not entry.is_constraint}
+    packages = []
+    names_by_reason: dict[str, dict[str, None]] = {}
+
+    def note(reason: str, entry: Entry) -> None:
+        names_by_reason.setdefault(reason, {})[entry.name] = None
+
+    for entry in entries:
+        if entry.name == "pip" or (entry.manager, entry.name) == ("conda", "python"):
+            continue
+        if reason := _reason_to_leave_out(entry, host, is_export=is_export):
+            note(reason, entry)
+        elif entry.is_constraint and entry.name not in asked:
+            note(_UNUSED_CONSTRAINTS, entry)
+        elif entry.is_source and entry.name and _CONDA_BUILD_FOLDER.search(entry.text):
+            note("Taken at any version, since the file has only conda's build folder", entry)
+            packages.append(replace(entry, text=entry.name, is_source=False, written=None))
+        else:
+            if entry.build:
+                note("Build strings dropped", entry)
+            packages.append(_for_resolver(entry))
+    changes = []
+    for reason, names in names_by_reason.items():
+        changes.append(Change(f"{reason}: {', '.join(names)}.", needs_consent=reason == _UNUSED_CONSTRAINTS))
+    return packages, changes
+
+
+def _reason_to_leave_out(entry: Entry, host: Host, *, is_export: bool) -> str | None:
+    """Say why a package is not the user's own choice, or return None if it is."""
+    if CUDA_PACKAGES.fullmatch(entry.name) and not has_own_place(entry):
+        return "Left out, since the chosen builds bring their own CUDA"
+    systems = [system for system, names in _ONLY_ON.items() if names.fullmatch(entry.name)]
+    if any(system != host.system for system in systems):
+        return "Left out, as packages of another operating system"
+    if is_export and entry.manager == "conda" and (systems or _LOW_LEVEL.fullmatch(entry.name)):
+        return "Left to the resolver, as low-level packages"
+    return None
+
+
+def with_extras(entry: Entry) -> str:
+    """Return an entry's name with its extras, as in `fsspec[http]`."""
+    return f"{entry.name}[{','.join(entry.extras)}]" if entry.extras else entry.name
+
+
+def _for_resolver(entry: Entry) -> Entry:
+    """Give an entry the text that says where it comes from."""
+    if entry.is_source and not has_own_place(entry):  # a lock's sdist, which its index has too
+        return replace(entry, is_source=False)
+    if entry.channel and is_own_channel(entry.channel):
+        return replace(entry, text=f"{entry.channel}::{entry.text}")
+    if entry.url and entry.manager == "pip":
+        return replace(entry, text=f"{with_extras(entry)} @ {file_address(entry.url, entry)}")
+    return entry
