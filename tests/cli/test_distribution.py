@@ -5,9 +5,11 @@ import subprocess
 import sys
 import tomllib
 import zipfile
+from graphlib import TopologicalSorter
 from pathlib import Path
 from urllib.parse import urlsplit
 
+import grimp
 import pytest
 import yaml
 from packaging.requirements import Requirement
@@ -84,3 +86,10 @@ def test_no_tracked_file_names_a_registry_host():
     tracked = [path for name in names.split("\0") if (path := ROOT / name).is_file()]
     assert tracked
     assert [path for path in tracked if any(host.encode() in path.read_bytes().lower() for host in hosts)] == []
+
+
+def test_no_modules_import_each_other():
+    """Imports inside functions count too, so none can hide a cycle."""
+    graph = grimp.build_graph("gpuenv", exclude_type_checking_imports=True, cache_dir=None)
+    imports = {module: graph.find_modules_directly_imported_by(module) for module in graph.modules}
+    assert set(TopologicalSorter(imports).static_order()) == graph.modules
