@@ -14,23 +14,30 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
+from gpuenv._base.shell_syntax import string_literal
 from gpuenv._base.uv import uv_command
-from gpuenv._environment.activation.shells import Csh, Fish, PowerShell
 from gpuenv._environment.activation.variables import Variable, constraints_file, set_variables
 
 ODD = 'it\'s "$HOME" `é` %x% \\ ! * [a] \u2019'
 START = {"CC": "my  cc!*", "CXX": "-", "FLAGS": "-g *", "UV_CONSTRAINT": "mine.txt", "PIP_CONFIG_FILE": os.devnull}
 WATCHED = (*START, "NEW", "PATH", "LD_LIBRARY_PATH", "PIP_CONSTRAINT")
 # Each shell's command line, its quoting, its script in a venv, and its name for conda.
-SHELLS = {
+SHELLS: dict[str, tuple[list[str], Callable[[str], str], str, str]] = {
     "bash": (["--norc"], shlex.quote, ". {}/bin/activate", "bash"),
     "dash": ([], shlex.quote, ". {}/bin/activate", "posix"),
     "zsh": (["-f"], shlex.quote, ". {}/bin/activate", "zsh"),
-    "fish": (["--no-config"], Fish.quote, "source {}/bin/activate.fish", "fish"),
-    "tcsh": (["-f"], Csh.quote, "source {}/bin/activate.csh", "tcsh"),
-    "pwsh": (["-NoProfile", "-File"], PowerShell.quote, "& ({} + '/bin/activate.ps1')", "powershell"),
+    "fish": (["--no-config"], partial(string_literal, shell="fish"), "source {}/bin/activate.fish", "fish"),
+    "tcsh": (["-f"], partial(string_literal, shell="csh"), "source {}/bin/activate.csh", "tcsh"),
+    "pwsh": (
+        ["-NoProfile", "-File"],
+        partial(string_literal, shell="powershell"),
+        "& ({} + '/bin/activate.ps1')",
+        "powershell",
+    ),
 }
 
 

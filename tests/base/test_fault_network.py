@@ -19,7 +19,7 @@ from gpuenv._base.errors import OutsideError
 from gpuenv._base.http import HttpClient
 from gpuenv._base.process import ProcessResult
 from gpuenv._base.simple_index import list_page
-from gpuenv._environment.install.installers import succeed
+from gpuenv._environment.install.installers import require_success
 from gpuenv._resolve.sdists.fetch import digest, download
 from rig.registry import PLATFORM, Registry
 from rig.world import H100, TORCH, V100
@@ -141,7 +141,7 @@ def test_what_mamba_says_while_giving_up_is_not_the_cause(status, fix):
     stray = ["error    libmamba File not valid: SHA256 doesn't match expectation", "  Expected: 1", "  Actual: 2"] * 5
     said = ["  + a  1  0  conda-forge", "Transaction starting", *stray, failed, stock, *stray, verdict, *stray]
     with pytest.raises(OutsideError) as raised:
-        succeed(ProcessResult(-11, "", "\n".join(said)), "Installing")
+        require_success(ProcessResult(-11, "", "\n".join(said)), "Installing")
     assert raised.value.message.splitlines()[1:] == [failed, verdict]
     assert fix in raised.value.fix if fix else raised.value.fix is None
 

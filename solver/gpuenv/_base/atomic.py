@@ -24,14 +24,17 @@ def hold_interrupts() -> None:
     def let_pass(number: int, _: object) -> None:
         signal.signal(number, signal.default_int_handler)
 
-    for number in _INTERRUPTS if threading.current_thread() is threading.main_thread() else ():
+    if threading.current_thread() is not threading.main_thread():
+        return
+    for number in _INTERRUPTS:
         if signal.getsignal(number) is signal.default_int_handler:
             signal.signal(number, let_pass)
 
 
 def target_of_draft(name: str) -> str | None:
-    """The name of the file that this is a draft of, if it is one."""
-    return found[1] if (found := re.fullmatch(r"\.(.+)\.[0-9]+\.tmp", name)) else None
+    """Return the name of the file that this is a draft of, if it is one. A draft is `.NAME.PROCESS.tmp`."""
+    found = re.fullmatch(r"\.(.+)\.[0-9]+\.tmp", name)
+    return found[1] if found else None
 
 
 def has_ended(process: str) -> bool:
@@ -45,13 +48,14 @@ def has_ended(process: str) -> bool:
 
 
 def _sweep_drafts(path: Path) -> None:
-    """Those of runs that were killed."""
+    """Delete the drafts of a file that killed runs have left."""
     for name in os.listdir(path.parent):
         if target_of_draft(name) == path.name and has_ended(name.split(".")[-2]):
             path.with_name(name).unlink()
 
 
 def _put_in_place(draft: Path, path: Path) -> None:
+    """Give a finished draft the name of its file."""
     try:
         draft.replace(path)
     except OSError as error:
@@ -64,7 +68,8 @@ def _put_in_place(draft: Path, path: Path) -> None:
 
 def unused_path(path: Path) -> Path:
     """Return the path, with a number added if something is already there."""
-    candidate, number = path, 1
+    candidate = path
+    number = 1
     while os.path.lexists(candidate):
         number += 1
         candidate = path.with_name(f"{path.name}-{number}")
@@ -94,13 +99,16 @@ def drafting(path: Path, *, durable: bool = True) -> Iterator[Path]:
 
 
 def flush(path: Path) -> None:
-    """A network file system may report a full disk only now."""
+    """Write a file through to the disk. A network file system may report a full disk only now."""
     with path.open("r+b") as file:
         os.fsync(file.fileno())
 
 
 def replace_file(path: Path, data: bytes) -> None:
-    """For what can be made again. A file of an environment may be a link into a cache, so it is never written into."""
+    """Put a new file in place unless it is the same, without waiting for the disk: it is for what can be made again.
+
+    A file of an environment may be a link into a cache, so it is never written into.
+    """
     if not (path.is_file() and path.read_bytes() == data):
         with drafting(path, durable=False) as draft:
             draft.write_bytes(data)

@@ -1,4 +1,4 @@
-"""One run at a time on an environment, or on a lock's files."""
+"""Lock files, which let one run at a time work on an environment or on a lock's files."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ _GRACE = 2  # seconds; the installer of a run that has just been killed takes a 
 _NO_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)  # as on Lustre, unless it is mounted with flock
 
 
-def _busy(path: Path, what: Path) -> OutsideError:
+def _busy_error(path: Path, what: Path) -> OutsideError:
     message = f"Another gpuenv is working on {what}, or an installer that one has started."
     return OutsideError(message, f"Wait for it to finish. If it was killed on another machine, delete {path}.")
 
@@ -35,7 +35,7 @@ if sys.platform == "win32":
         try:
             lock.acquire()
         except Timeout:
-            raise _busy(path, what) from None
+            raise _busy_error(path, what) from None
         try:
             yield
         finally:
@@ -44,19 +44,24 @@ if sys.platform == "win32":
 else:
     import fcntl
 
+    def _signers(descriptor: int) -> list[str]:
+        """Return the lines of a lock file, each of which names a machine and a process."""
+        return os.pread(descriptor, 1 << 16, 0).decode(errors="replace").splitlines()
+
     def _take_by_name(descriptor: int) -> bool:
         """Stand in for flock: each run signs the file, and the first signer that may still be running holds it."""
         here = socket.gethostname()
         own = f"{here} {os.getpid()}"
-        if own not in os.pread(descriptor, 1 << 16, 0).decode(errors="replace").splitlines():
+        if own not in _signers(descriptor):
             os.write(descriptor, f"{own}\n".encode())
-        for signer in os.pread(descriptor, 1 << 16, 0).decode(errors="replace").splitlines():
+        for signer in _signers(descriptor):
             machine, _, process = signer.rpartition(" ")
             if machine != here or not has_ended(process):
                 return signer == own
         return False
 
     def _take(descriptor: int, path: Path) -> bool:
+        """Try once to lock an open file, and tell whether that worked."""
         try:
             fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
             # Whoever held it may have deleted it since it was opened, and a third run may hold the next.
@@ -69,6 +74,7 @@ else:
             return _take_by_name(descriptor)
 
     def _acquire(path: Path, what: Path) -> int:
+        """Return a locked descriptor of the file, or raise if it is still held after a moment."""
         deadline = time.monotonic() + _GRACE
         while time.monotonic() < deadline:
             descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_APPEND | os.O_NOFOLLOW, 0o666)
@@ -76,7 +82,7 @@ else:
                 return descriptor
             os.close(descriptor)
             time.sleep(0.05)
-        raise _busy(path, what)
+        raise _busy_error(path, what)
 
     @contextmanager
     def holding(path: Path, *, what: Path) -> Iterator[None]:

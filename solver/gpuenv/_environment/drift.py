@@ -8,7 +8,7 @@ from packaging.utils import canonicalize_name
 
 from gpuenv._core.lock import Lock, Package
 from gpuenv._environment.install.changes import is_installed
-from gpuenv._environment.inventory import Inventory, projects_in
+from gpuenv._environment.inventory import InstalledPackage, Inventory, projects_in
 
 
 @dataclass(frozen=True)
@@ -22,23 +22,34 @@ class Drift:
         return f"The lock has {self.locked.name} {self.locked.version}, and {self.now}"
 
 
+def _instead_of_missing(package: Package, lock: Lock, found: Inventory) -> str | None:
+    """Return in words what is there for a package that its own manager does not have, or None if that will do."""
+    provider = projects_in(found).get(canonicalize_name(package.name))
+    if package.manager != "pip" or provider is None:
+        return "it is not installed"
+    conda_package, version = provider
+    if version == package.version or _is_locked(conda_package, lock):
+        return None
+    return f"conda's {conda_package} is installed"
+
+
 def _instead_of(package: Package, lock: Lock, found: Inventory) -> str | None:
+    """Return in words what is there in the place of a locked package, or None if it is as it was locked."""
     present = found.get(package.key)
     if present is None:
-        provider = projects_in(found).get(canonicalize_name(package.name)) if package.manager == "pip" else None
-        if provider is None:
-            return "it is not installed"
-        supplier, version = provider
-        is_meant = version == package.version or any(other.key == supplier.key for other in lock.packages)
-        return None if is_meant else f"conda's {supplier} is installed"
-    if not is_installed(package, present, None):
+        return _instead_of_missing(package, lock, found)
+    if not is_installed(package, present, root=None):
         build = f" ({present.build})" if present.version == package.version else ""
         return f"{present.version}{build} is installed"
     for project in present.projects:
         wheel = found.get(("pip", project))
-        if wheel and all(other.key != wheel.key for other in lock.packages):
+        if wheel and not _is_locked(wheel, lock):
             return f"pip's {wheel} is installed over it"
     return None
+
+
+def _is_locked(installed: InstalledPackage, lock: Lock) -> bool:
+    return any(package.key == installed.key for package in lock.packages)
 
 
 def drift_from(lock: Lock, found: Inventory) -> list[Drift]:

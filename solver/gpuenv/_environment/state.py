@@ -25,6 +25,8 @@ _FORMAT = 1
 
 @dataclass(frozen=True)
 class State:
+    """The contents of `etc/gpuenv/state.json`."""
+
     origin: Path | None = None  # the folder of its lock
     machine: Host | None = None  # as it was probed, if the lock was made for it and not for a description
     is_default: bool = False  # the user gave it no name or place
@@ -32,24 +34,31 @@ class State:
     copied_from: Path | None = None  # where it was made, if it has been copied or moved since
 
 
-def _file(prefix: Path) -> Path:
+def _state_file(prefix: Path) -> Path:
     return recorded_lock(prefix).with_name("state.json")
 
 
-def _index() -> Path:
+def _index_folder() -> Path:
+    """Return the folder in the user's cache that has a file with the path of each environment."""
     return cache_folder().with_name("environments")
 
 
 def read_state(prefix: Path) -> State:
-    """An environment without the file has nothing to tell."""
-    if not (path := _file(prefix)).exists():
+    """Return an environment's state. One without the file has nothing to tell."""
+    path = _state_file(prefix)
+    if not path.exists():
         return State()
     try:
         data = parse_json(read_text(path), path)
         if data["format"] != _FORMAT:
             raise InputError(f"{path} was written by a newer gpuenv.", "Update gpuenv.")
-        machine = data["machine"] and host_from_json(data["machine"], str(path))
-        state = State(data["origin"] and Path(data["origin"]), machine, data["is_default"], data["kernel"])
+        state = State(
+            origin=Path(data["origin"]) if data["origin"] else None,
+            machine=host_from_json(data["machine"], str(path)) if data["machine"] else None,
+            is_default=data["is_default"],
+            kernel=data["kernel"],
+        )
+        # Earlier releases did not record the prefix, but their guard in pip's settings names it.
         made_at = Path(data["prefix"]) if "prefix" in data else guarded_prefix(prefix)
     except (ValueError, KeyError, TypeError):
         raise InputError(f"{path} is damaged.", "Delete it, and name the environment with -n or -p.") from None
@@ -73,21 +82,22 @@ def _as_copy(state: State, made_at: Path, prefix: Path) -> State:
 
 
 def write_state(prefix: Path, state: State) -> None:
+    """Save an environment's state, and list the environment in the user's cache."""
     data = {
         "format": _FORMAT,
         "prefix": str(prefix),
-        "origin": state.origin and str(state.origin),
-        "machine": state.machine and host_to_json(state.machine),
+        "origin": str(state.origin) if state.origin else None,
+        "machine": host_to_json(state.machine) if state.machine else None,
         "is_default": state.is_default,
         "kernel": state.kernel,
     }
-    replace_file(_file(prefix), json.dumps(data, indent=1).encode() + b"\n")
+    replace_file(_state_file(prefix), json.dumps(data, indent=1).encode() + b"\n")
     with suppress(OSError):  # with a read-only home, the environment has to be named or active
-        replace_file(_index() / hashlib.sha256(os.fsencode(prefix)).hexdigest()[:16], os.fsencode(prefix))
+        replace_file(_index_folder() / hashlib.sha256(os.fsencode(prefix)).hexdigest()[:16], os.fsencode(prefix))
 
 
 def project_of(folder: Path) -> Path | None:
-    """The folder of a lock; for the copy that an environment keeps, that of the lock which it is a copy of."""
+    """Return a lock's folder; for the copy that an environment keeps, that of the lock which it is a copy of."""
     prefix = folder.parent.parent
     return read_state(prefix).origin if recorded_lock(prefix).parent == folder else folder
 
@@ -103,19 +113,21 @@ def installed_lock_file(prefix: Path) -> Path:
 
 
 def active_environment() -> Path | None:
+    """Return the environment that the user's shell has activated."""
     place = os.environ.get("VIRTUAL_ENV") or os.environ.get("CONDA_PREFIX")
     return Path(os.path.realpath(place)) if place else None
 
 
 def environments_of(folder: Path) -> list[Path]:
-    """Those that were made from the lock in a folder. If the active one is, it alone."""
+    """Return the environments that were made from the lock in a folder. If the active one is, it alone."""
 
     def is_from_there(prefix: Path) -> bool:
         with suppress(InputError, OSError):
             return read_state(prefix).origin == folder
         return False
 
-    if (active := active_environment()) and is_from_there(active):
+    active = active_environment()
+    if active and is_from_there(active):
         return [active]
-    listed = (Path(os.fsdecode(entry.read_bytes())) for entry in _index().glob("[!.]*"))
-    return sorted(filter(is_from_there, {*listed, *folder.glob(".venv*")}))
+    listed = (Path(os.fsdecode(entry.read_bytes())) for entry in _index_folder().glob("[!.]*"))
+    return sorted(prefix for prefix in {*listed, *folder.glob(".venv*")} if is_from_there(prefix))

@@ -19,7 +19,7 @@ from gpuenv._environment.install.changes import by_hand, changes
 from gpuenv._environment.install.installers import Installers
 from gpuenv._environment.install.offline_folder import DownloadedFolder
 from gpuenv._environment.install.space import check_space
-from gpuenv._environment.install.unmanaged_packages import carry_over, mend
+from gpuenv._environment.install.unmanaged_packages import carry_over, repair_dependents
 from gpuenv._environment.inventory import Inventory, inventory
 from gpuenv._environment.state import State, read_state, write_state
 from gpuenv._environment.transaction import building, changing, check_replaceable, is_occupied
@@ -233,7 +233,7 @@ class _Sync:
         if self.target.old is None:
             return []
         if self.in_place:
-            return list(mend(self.found, self.lock, installers))
+            return list(repair_dependents(self.found, self.lock, installers))
         return list(carry_over(by_hand(self.target.old, self.found), self.lock, installers))
 
     def _test(self, findings: list[Finding]) -> Trial:

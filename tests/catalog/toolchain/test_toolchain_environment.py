@@ -11,7 +11,7 @@ from gpuenv._catalog.toolchain.packages import build_tools, source_environment
 from gpuenv._core.lock import Lock, Package
 from gpuenv._core.model import Capability, Gpu, Host, verdict_of
 from gpuenv._core.request import FrameworkSpec, Request
-from gpuenv._environment.activation.build_variables import equip
+from gpuenv._environment.activation.build_variables import set_up_build_tools
 
 
 def host(platform="linux-64", glibc="2.35", gpu="8.6"):
@@ -120,7 +120,9 @@ def test_a_c_program_finds_a_wheels_library_after_activation(torch, database, tm
     subprocess.run(["cc", "-shared", "-fPIC", "two.c", "-o", "libcublas.so.12"], cwd=wheel / "lib", check=True)
 
     def variables(**options):
-        equip(prefix, Request((FrameworkSpec("torch"),), **options), host(gpu="12.0"), torch("2.7.1"), database)
+        set_up_build_tools(
+            prefix, Request((FrameworkSpec("torch"),), **options), host(gpu="12.0"), torch("2.7.1"), database
+        )
         return {k: v for k, v in activated(prefix, {"PATH": os.defpath}).items() if v is not None}
 
     env = variables(build_tools=True)

@@ -14,9 +14,9 @@ from gpuenv._base.uv import uv_command
 from gpuenv._environment.activation.alias_modules import provide_modules
 from gpuenv._environment.activation.variables import (
     Variable,
-    complete,
     constraints_file,
     kernel_variables,
+    set_up_runtime,
     set_variables,
 )
 
@@ -59,7 +59,7 @@ def test_an_owner_replaces_only_its_own_and_a_second_run_changes_nothing(prefix)
     set_variables(prefix, "b", [Variable("OTHER", "2")])
     set_variables(prefix, "a", [Variable("NEW", "3")])
     files = {path: path.read_bytes() for path in prefix.rglob("*activate*") if path.is_file()}
-    complete(prefix, [])
+    set_up_runtime(prefix, [])
     assert files == {path: path.read_bytes() for path in files}
     (state,) = states(on(prefix))
     assert [state.get(name) for name in ("OLD", "OTHER", "NEW")] == [None, "2", "3"]
@@ -77,7 +77,7 @@ def test_conda_still_undoes_what_was_dropped_while_the_environment_was_active(tm
 def test_one_venv_takes_over_from_another(prefix, tmp_path):
     other = make_venv(tmp_path / "other")
     set_variables(prefix, "a", [Variable("CC", "first")])
-    complete(other, [])
+    set_up_runtime(other, [])
     assert states(on(prefix), on(other), CC="mine")[1]["CC"] == "mine"
 
 
@@ -92,7 +92,7 @@ def test_one_venv_takes_over_from_another(prefix, tmp_path):
     ],
 )
 def test_constraints_are_named_while_their_file_exists(prefix, start, for_uv, for_pip):
-    complete(prefix, [])
+    set_up_runtime(prefix, [])
     (without,) = states(on(prefix), **start)
     assert {name: without[name] for name in without if "PIP_" in name or "UV_" in name} == start
     constraints_file(prefix).touch()
@@ -118,10 +118,10 @@ def test_a_linked_script_is_replaced_and_the_first_format_is_taken_out(prefix, t
     ("text", "words"), [("[", "damaged"), ('{"format": 1}', "damaged"), ('{"format": 2}', "format 2")]
 )
 def test_stored_variables_that_cannot_be_read_are_named_and_kept(tmp_path, text, words):
-    complete(tmp_path, [])
+    set_up_runtime(tmp_path, [])
     (tmp_path / "etc/gpuenv/variables.json").write_text(text)
     with pytest.raises(InputError, match=words):
-        complete(tmp_path, [])
+        set_up_runtime(tmp_path, [])
     assert (tmp_path / "etc/gpuenv/variables.json").read_text() == text
 
 

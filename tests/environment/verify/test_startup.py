@@ -11,7 +11,7 @@ import pytest
 
 from environment.verify.verify_rig import GPU, codes, compile_library
 from gpuenv._base.prefix import activated
-from gpuenv._environment.activation.variables import Variable, complete, set_variables
+from gpuenv._environment.activation.variables import Variable, set_up_runtime, set_variables
 from gpuenv._environment.verify.available import SELFTESTS
 from rig.world import torch_code
 
@@ -33,7 +33,7 @@ def libraries(tmp_path_factory):
 def cuda(env, libraries):
     shutil.copytree(libraries, env.site / "nvidia/all/lib")
     env.write("torch/__init__.py", OPENS + torch_code("90.1.0", "12.6"))
-    complete(env.prefix, [BORROWS])
+    set_up_runtime(env.prefix, [BORROWS])
     return env
 
 
@@ -79,7 +79,7 @@ def test_a_moved_environment_uses_its_own_files_and_a_damaged_one_still_starts(c
 def test_links_and_variables_go_with_their_packages(cuda):
     shutil.rmtree(cuda.site / "nvidia")
     cuda.torch()
-    complete(cuda.prefix, [])
+    set_up_runtime(cuda.prefix, [])
     assert not [path for path in (cuda.prefix / "etc").rglob("*") if path.is_symlink()]
     assert run(cuda.prefix, "import torch", "os.getenv('XLA_FLAGS')") is None
 
@@ -89,7 +89,7 @@ def test_what_conda_packages_say_about_cuda_is_set_too(env):
     for folder in ("conda-meta", "etc/conda/activate.d"):
         (env.prefix / folder).mkdir(parents=True)
     (env.prefix / "etc/conda/activate.d/cupy.sh").write_text('export CUDA_PATH="$CONDA_PREFIX/targets" OTHER=1')
-    complete(env.prefix, [])
+    set_up_runtime(env.prefix, [])
     answer = "[os.getenv(name) for name in ('CUDA_PATH', 'CONDA_PREFIX', 'OTHER')]"
     assert run(env.prefix, "import torch", answer) == [f"{env.prefix}/targets", str(env.prefix), None]
 
@@ -130,5 +130,5 @@ def test_a_compiler_that_only_activation_puts_on_path_is_a_difference(env):
     env.write("torch/__init__.py", needs + torch_code("90.1", "12.6"))
     (env.prefix / "bin/ptxas").touch(0o755)
     assert codes(env.verify(GPU)) == [("needs-activation", "warning")]
-    complete(env.prefix, [])
+    set_up_runtime(env.prefix, [])
     assert env.verify(GPU).findings == ()

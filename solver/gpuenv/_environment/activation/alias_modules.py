@@ -1,4 +1,7 @@
-"""Modules for import names whose own package is source code that downloads things as it builds."""
+"""Modules that forward one import name to another, as `tensorrt` to TensorRT's bindings.
+
+They stand in for packages that are only source code which downloads things as it builds.
+"""
 
 from __future__ import annotations
 
@@ -22,13 +25,21 @@ def is_forwarder(path: Path) -> bool:
 
 
 def provide_modules(prefix: Path, modules: Mapping[str, str]) -> None:
-    """`modules` gives, for each name, the installed module that it stands for. Earlier ones are taken away."""
+    """Write a module for each name that forwards to the installed one given for it. Earlier ones are taken away."""
     for site in site_packages(prefix):
-        for package in [path for path in site.glob("*/__init__.py") if path.is_file() and is_forwarder(path)]:
-            shutil.rmtree(package.parent)
-        for name, real in modules.items():
-            for package in sorted((site / real).glob("**/__init__.py")) if not (site / name).exists() else ():
-                inner = package.parent.relative_to(site / real)
-                lines = [_FIRST_LINE, f"from {'.'.join((real, *inner.parts))} import *"]
-                version = [] if inner.parts else [f"from {real} import __version__"]
-                replace_file(site / name / inner / "__init__.py", "\n".join([*lines, *version, ""]).encode())
+        for path in list(site.glob("*/__init__.py")):
+            if path.is_file() and is_forwarder(path):
+                shutil.rmtree(path.parent)
+        for alias, real in modules.items():
+            if not (site / alias).exists():
+                _write_forwarders(site, alias, real)
+
+
+def _write_forwarders(site: Path, alias: str, real: str) -> None:
+    """Mirror the package `real`, and each package inside it, under the name `alias`."""
+    for path in sorted((site / real).glob("**/__init__.py")):
+        subpackage = path.parent.relative_to(site / real)
+        lines = [_FIRST_LINE, f"from {'.'.join((real, *subpackage.parts))} import *"]
+        if not subpackage.parts:
+            lines.append(f"from {real} import __version__")
+        replace_file(site / alias / subpackage / "__init__.py", "\n".join([*lines, ""]).encode())

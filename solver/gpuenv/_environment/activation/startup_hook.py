@@ -18,23 +18,26 @@ _LIBRARIES = (
     *("cusolver", "cusparseLt", "cutensor", "cupti", "nvToolsExt", "nccl", "cudnn"),
 )
 # cuDNN finds its large parts beside itself, unless LD_LIBRARY_PATH offers others first.
-_PARTS = ("cudnn_graph", "cudnn_ops", "cudnn_ops_infer", "cudnn_ops_train", "cudnn_cnn_infer", "cudnn_adv_infer")
+_CUDNN_PARTS = ("cudnn_graph", "cudnn_ops", "cudnn_ops_infer", "cudnn_ops_train", "cudnn_cnn_infer", "cudnn_adv_infer")
 
 
 def _prepend(name: str, value: str, separator: str) -> None:
+    """Put a value in front of the list in a variable, unless it is there already."""
     old = os.environ.get(name, "")
     if separator + value + separator not in separator + old + separator:
         os.environ[name] = value + separator + old if old else value
 
 
 def _preload(folder: str, searched: "list[str]") -> None:
+    """Load the CUDA libraries of a folder. `searched` are the other folders on LD_LIBRARY_PATH."""
     import ctypes
 
     files = sorted((name[3:].partition(".so")[0], name) for name in os.listdir(folder) if ".so." in name)
     parts = [(stem, name) for stem, name in files if stem.startswith("cudnn_")]
     shadowed = any(os.path.exists(os.path.join(other, name)) for other in searched for _, name in parts)
-    order = [*_LIBRARIES, *_PARTS, *(stem for stem, _ in parts)] if shadowed else _LIBRARIES
+    order = [*_LIBRARIES, *_CUDNN_PARTS, *(stem for stem, _ in parts)] if shadowed else _LIBRARIES
     for name in [name for wanted in order for stem, name in files if stem == wanted]:
+        # One of that name may be loaded already. Only if not is this folder's taken.
         for path, mode in ((name, os.RTLD_NOLOAD), (os.path.realpath(os.path.join(folder, name)), os.RTLD_LOCAL)):
             try:
                 ctypes.CDLL(path, mode)
@@ -43,7 +46,7 @@ def _preload(folder: str, searched: "list[str]") -> None:
                 continue
 
 
-class Hook:
+class ImportWatcher:
     """A finder that finds nothing: it is only there to see the first import of a framework."""
 
     def __init__(self, settings: "dict[str, Any]") -> None:
@@ -57,13 +60,14 @@ class Hook:
         self.active = self.prefix in (os.environ.get("VIRTUAL_ENV"), os.environ.get("CONDA_PREFIX"))
 
     def offer_dlls(self) -> None:
-        """Extension modules look in the added folders, and libraries that open others look on PATH."""
+        """Let Windows find the DLLs. Extension modules look in added folders, and libraries on PATH."""
         for folder in filter(os.path.isdir, reversed(self.folders)):
             _prepend("PATH", folder, ";")
-            getattr(os, "add_dll_directory", str)(folder)
+            if hasattr(os, "add_dll_directory"):  # from Python 3.8 on
+                os.add_dll_directory(folder)
 
     def set_variables(self) -> None:
-        """As activation would have. What the program set, or the user after activating, stays."""
+        """Set what activation would have. What the program set, or the user after activating, stays."""
         for name, value, separator in self.variables:
             now = os.environ.get(name)
             if separator:
@@ -72,15 +76,17 @@ class Hook:
                 os.environ[name] = value
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> None:
+        """Prepare the process when the first framework is imported, and leave the finding to others."""
         if self.awaited and name.partition(".")[0] in self.awaited:
             try:
                 if sys._getframe(2).f_globals.get("__name__") == "importlib.util":  # it only asks what is installed
                     return
                 self.awaited = frozenset()
                 self.set_variables()
-                for folder in self.folders if sys.platform == "linux" else ():
-                    if self.searched[0] != folder:
-                        _preload(folder, [other for other in self.searched if other])
+                if sys.platform == "linux":
+                    for folder in self.folders:
+                        if self.searched[0] != folder:
+                            _preload(folder, [other for other in self.searched if other])
             except Exception:
                 pass
 
@@ -89,10 +95,11 @@ hook = None
 
 
 def start(settings: "dict[str, Any]") -> None:
+    """Install the hook. The .pth file calls this with the environment's settings."""
     global hook
     if hook is None and not os.environ.get("GPUENV_NO_STARTUP"):  # a venv's .pth files are read twice
         try:
-            hook = Hook(settings)
+            hook = ImportWatcher(settings)
             sys.meta_path.insert(0, hook)
             if os.name == "nt":
                 hook.offer_dlls()

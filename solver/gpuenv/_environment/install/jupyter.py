@@ -7,7 +7,6 @@ import os
 import re
 import sys
 from contextlib import suppress
-from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -21,10 +20,10 @@ from gpuenv._formats.lock.files import keep_copy
 PACKAGE = "ipykernel"
 _WRITTEN = "gpuenv_written"  # in the metadata: the spec as gpuenv would have it, by which edits are told
 
-Spec = dict[str, Any]
+KernelSpec = dict[str, Any]
 
 
-def _kernels() -> Path:
+def _kernels_folder() -> Path:
     """Return the user's own folder of kernels, as jupyter_core finds it."""
     if chosen := os.environ.get("JUPYTER_DATA_DIR"):
         return Path(chosen, "kernels")
@@ -35,10 +34,17 @@ def _kernels() -> Path:
     return Path(os.environ.get("XDG_DATA_HOME") or Path.home() / ".local" / "share", "jupyter", "kernels")
 
 
-def _read_own(path: Path) -> tuple[Spec, Spec] | None:
+def _spec_file(name: str) -> Path:
+    return _kernels_folder() / name / "kernel.json"
+
+
+def _read_our_spec(path: Path) -> tuple[KernelSpec, KernelSpec] | None:
     """Return a spec as it is now and as gpuenv last wrote it, or None if it is not one of gpuenv's."""
+    if not path.is_file():
+        return None
     with suppress(ValueError, LookupError, TypeError, AttributeError):
-        if path.is_file() and "gpuenv" in (spec := json.loads(read_text(path)))["metadata"]:
+        spec = json.loads(read_text(path))
+        if "gpuenv" in spec["metadata"]:
             written = spec["metadata"].pop(_WRITTEN, None) or {"argv": list(spec["argv"])}
             return spec, written
     return None
@@ -48,14 +54,24 @@ def _is_available(path: Path, python: Path | None) -> bool:
     """Tell whether a spec is absent, is this environment's, or is an unedited one whose environment is gone."""
     if not path.exists():
         return True
-    own = _read_own(path)
+    own = _read_our_spec(path)
     if own is None:
         return False
     spec, written = own
     return str(python) in written["argv"] or (spec == written and not Path(written["argv"][0]).exists())
 
 
-def _merged(current: Spec, before: Spec, after: Spec) -> Spec:
+def _available_name(stem: str, python: Path | None) -> str:
+    """Return the stem as a kernel's name, with a number added if another kernel has it."""
+    name = stem
+    number = 1
+    while not _is_available(_spec_file(name), python):
+        number += 1
+        name = f"{stem}-{number}"
+    return name
+
+
+def _merged(current: KernelSpec, before: KernelSpec, after: KernelSpec) -> KernelSpec:
     """Make in `current` the changes from `before` to `after`, except to values that the user has changed."""
     merged = dict(current)
     for key in {**before, **after}:
@@ -71,19 +87,19 @@ def _merged(current: Spec, before: Spec, after: Spec) -> Spec:
 
 def register(prefix: Path) -> str:
     """Write the kernel's spec. Returns its name: the environment's, with a number if another kernel has that."""
-    python, title = python_in(prefix), prefix.name.removeprefix(".venv-").lstrip(".")
+    python = python_in(prefix)
+    title = prefix.name.removeprefix(".venv-").lstrip(".")
     stem = re.sub(r"[^a-z0-9._-]+", "-", title.lower()).strip("-.") or "gpuenv"
-    names = (stem if number == 1 else f"{stem}-{number}" for number in count(1))
-    name = next(name for name in names if _is_available(_kernels() / name / "kernel.json", python))
-    wanted: Spec = {
+    name = _available_name(stem, python)
+    wanted: KernelSpec = {
         "argv": [str(python), "-m", "ipykernel_launcher", "-f", "{connection_file}"],
         "display_name": f"Python ({title}{name.removeprefix(stem)})",
         "language": "python",
         "env": kernel_variables(prefix),
         "metadata": {"debugger": True, "gpuenv": 1},
     }
-    path = _kernels() / name / "kernel.json"
-    current, written = _read_own(path) or ({}, {})
+    path = _spec_file(name)
+    current, written = _read_our_spec(path) or ({}, {})
     if "env" not in written and current:  # no record was kept, so all that is there may be the user's
         written = {}
     spec = _merged(current, written, wanted)
@@ -94,11 +110,12 @@ def register(prefix: Path) -> str:
 
 def unregister(prefix: Path, name: str, notify: Notify) -> None:
     """Delete the kernel's spec. One that the user has edited is kept beside it, where Jupyter does not look."""
-    path = _kernels() / name / "kernel.json"
-    own = _read_own(path)
+    path = _spec_file(name)
+    own = _read_our_spec(path)
     if own is None or not _is_available(path, python_in(prefix)):
         return
-    if own[0] != own[1]:
+    current, written = own
+    if current != written:
         notify(keep_copy(path))
     with suppress(OSError):
         path.unlink()

@@ -15,19 +15,32 @@ _UNPACKED = {"pip": 1.8, "conda": 2.6}
 
 
 def size_text(size: float) -> str:
-    return f"{size / 1e9:.1f} GB" if size >= 1e9 else f"{size / 1e6:.0f} MB" if size >= 1e6 else f"{size / 1e3:.0f} kB"
+    """Return a number of bytes in GB, MB or kB."""
+    if size >= 1e9:
+        return f"{size / 1e9:.1f} GB"
+    if size >= 1e6:
+        return f"{size / 1e6:.0f} MB"
+    return f"{size / 1e3:.0f} kB"
+
+
+def _disk_of(path: Path) -> int:
+    return nearest_existing(path).stat().st_dev
 
 
 def check_space(sizes: Iterable[tuple[str, int]], prefix: Path, caches: Mapping[str, Path]) -> None:
-    """Packages are unpacked in a cache, by manager, and linked from there if the prefix is on the same disk."""
-    needs: Counter[int] = Counter()
-    places: dict[int, Path] = {}
+    """Raise if a disk lacks the room for downloads of these `sizes`, each given with its manager.
+
+    Packages are unpacked in their manager's cache, and linked from there if the prefix is on the same disk.
+    """
+    needs: Counter[int] = Counter()  # bytes, by disk
+    places: dict[int, Path] = {}  # the folder by which each disk is named
     for manager, size in sizes:
-        disks = {nearest_existing(path).stat().st_dev: path for path in (caches[manager], prefix)}
-        places |= disks
-        needs.update(dict.fromkeys(disks, int(size * _UNPACKED[manager])))
+        cache = caches[manager]
+        for disk, place in {_disk_of(cache): cache, _disk_of(prefix): prefix}.items():
+            places[disk] = place
+            needs[disk] += int(size * _UNPACKED[manager])
         if manager == "conda":  # which also keeps the archives
-            needs[nearest_existing(caches[manager]).stat().st_dev] += size
+            needs[_disk_of(cache)] += size
     for disk, needed in needs.items():
         free = shutil.disk_usage(nearest_existing(places[disk])).free
         if free < needed:

@@ -12,19 +12,25 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 from urllib.parse import unquote, urlsplit
 
 from packaging.utils import canonicalize_name, canonicalize_version
 
 from gpuenv._base.credentials import file_name, variables_in
 from gpuenv._core.lock import Package
-from gpuenv._environment.install.offline_folder import DownloadedFolder
 from gpuenv._environment.inventory import InstalledPackage
 from gpuenv._environment.transaction.conda_history import HistoryEntry
 from gpuenv._environment.transaction.ownership import Ownership, PackageInstall
 
 _FORMAT = 3
+
+
+class PackageFolder(Protocol):
+    """A folder that packages are installed from in place of the network."""
+
+    def address(self, package: Package) -> str:
+        """Return the address of a package's file in the folder."""
 
 
 class JournalEntry(NamedTuple):
@@ -68,7 +74,7 @@ def _origin(address: str) -> str:
     return f"//{parts.hostname or ''}{unquote(parts.path).rstrip('/')}"
 
 
-def _address(package: Package | InstalledPackage, root: Path | None, downloaded: DownloadedFolder | None) -> str | None:
+def _address(package: Package | InstalledPackage, root: Path | None, downloaded: PackageFolder | None) -> str | None:
     """Return the address that a package is going to be installed from."""
     if isinstance(package, InstalledPackage):
         return package.direct_url.address
@@ -92,7 +98,7 @@ class Journal:
         remove: Iterable[InstalledPackage] = (),
         *,
         root: Path | None,
-        downloaded: DownloadedFolder | None,
+        downloaded: PackageFolder | None,
     ) -> Journal:
         """Make a journal. `root` is the lock's folder, and `downloaded` the folder to install from, if any."""
         return cls(
@@ -149,6 +155,7 @@ class Journal:
         return found
 
     def _brings(self, install: PackageInstall) -> bool:
+        """Tell whether an installed package is one that the run set out to install."""
         return any(entry.describes(install) for entry in self.install if entry.name == install.package.name)
 
     def is_installing(self, ownership: Ownership) -> bool:

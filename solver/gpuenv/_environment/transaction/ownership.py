@@ -123,6 +123,7 @@ class Ownership:
                     self._add(package)
 
     def _add(self, package: InstalledPackage) -> None:
+        """Note a package as an owner of its record and of each file that this lists."""
         install = PackageInstall.of(package)
         self.installs.add(install)
         record_time = package.record_path.stat().st_mtime_ns

@@ -119,6 +119,7 @@ def clear_away(prefix: Path, notify: Notify) -> None:
 
 
 def _beside(prefix: Path, suffix: str) -> Path:
+    """Return a path at which earlier releases kept their work, beside the prefix."""
     return prefix.parent / f".{prefix.name}.gpuenv-{suffix}"
 
 

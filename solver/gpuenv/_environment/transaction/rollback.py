@@ -94,6 +94,7 @@ class _RollBack:
         return modules
 
     def _was_to_be_removed(self, name: str) -> bool:
+        """Tell whether a file belonged to a package that the run set out to remove or replace."""
         return not self.before.owner_keys(name).isdisjoint(self.journal.removed_keys)
 
     def _is_untouched(self, name: str, ownership: Ownership) -> bool:

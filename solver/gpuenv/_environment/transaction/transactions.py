@@ -92,6 +92,7 @@ def _exclusive(prefix: Path) -> Iterator[None]:
 
 
 def _recover(prefix: Path, notify: Notify) -> None:
+    """Recover while other runs are kept out."""
     if replacement.has_leftovers_beside(prefix):
         replacement.take_in_leftovers(prefix, notify)
     if (prefix / UNFINISHED).exists() or (prefix / MOVING).exists():

@@ -1,4 +1,8 @@
-"""What the self-tests prove. Nothing counts as working on a GPU unless it ran there."""
+"""Running the self-tests that an environment needs, and what they prove.
+
+Each framework is tested alone. Those that pass are then tested in one process, through NCCL, and without activation.
+Nothing counts as working on a GPU unless it ran there.
+"""
 
 from __future__ import annotations
 
@@ -19,17 +23,18 @@ from gpuenv._environment.verify.judge import (
     judge_libraries,
     lacks_driver,
 )
-from gpuenv._environment.verify.run import EnvironmentSurvey, SelfTestStep, Tester, value_of
-from gpuenv._environment.verify.unactivated import NEEDS_ACTIVATION, differences, judge_bare
+from gpuenv._environment.verify.run import SelfTestRunner, SelfTestStep, value_of
+from gpuenv._environment.verify.unactivated import NEEDS_ACTIVATION, differing_variables, judge_unactivated
 
 __all__ = ["NOT_TESTED", "Proof", "verify"]
 
-_Runs = Mapping[str, Sequence[SelfTestStep]]  # each framework's steps on its own
-_THERE = "Run gpuenv verify on the machine that has it."
+_VERIFY_THERE = "Run gpuenv verify on the machine that has it."
 
 
 @dataclass(frozen=True)
 class Proof:
+    """What was tested in an environment, and how that went."""
+
     python: str
     builds: dict[str, dict[str, Any]]  # what each framework says of itself
     checks: tuple[tuple[SelfTestStep, str], ...]  # with the name of the device
@@ -40,122 +45,18 @@ class Proof:
 
 
 @dataclass(frozen=True)
-class _Aim:
-    for_cpu: bool  # the request said so
-    wants_gpu: bool
-    skipped: str | None  # why this machine's GPUs are left alone
-    visible: int | None  # how many GPUs a framework should see, if that is known
+class _GpuUse:
+    """Whether the environment is meant for a GPU, and whether one is used to test it."""
+
+    cpu_requested: bool
+    is_expected: bool  # so that a CPU build is an error
+    skip_reason: str | None  # why this machine's GPUs are left alone
+    visible_count: int | None  # how many GPUs a framework should see, if that is known
+    host_errors: tuple[Finding, ...]  # faults of this machine that keep its GPUs from working
 
     @property
-    def gpu(self) -> bool:
-        return not self.for_cpu and not self.skipped
-
-
-def _aim(here: Host, lock: Lock | None, skipped: str | None) -> tuple[_Aim, list[Finding]]:
-    for_cpu = bool(lock and lock.request and lock.request.cpu)
-    findings = [] if for_cpu or skipped else [finding for finding in here.findings if finding.severity == "error"]
-    chosen = os.environ.get("CUDA_VISIBLE_DEVICES")
-    if chosen in ("", "-1") and here.gpus:
-        skipped = skipped or "CUDA_VISIBLE_DEVICES hides every GPU"
-    elif not here.gpus or findings:
-        skipped = skipped or "this machine has no working NVIDIA GPU"
-    wants_gpu = not for_cpu and bool(here.gpus or (lock and any(host.gpus for host in lock.hosts)))
-    return _Aim(for_cpu, wants_gpu, skipped, len(here.gpus) if chosen is None else None), findings
-
-
-def _nccl_timeout() -> int:
-    text = os.environ.get("GPUENV_NCCL_TIMEOUT") or "180"
-    if not text.isdecimal() or not 0 < int(text) <= 86400:
-        raise InputError(f"GPUENV_NCCL_TIMEOUT is {text!r}, not a number of seconds from 1 to 86400.")
-    return int(text)
-
-
-def _devices(steps: Sequence[SelfTestStep]) -> list[dict[str, str]]:
-    return value_of(steps, "devices") or []
-
-
-def _place(step: SelfTestStep, runs: _Runs) -> str:
-    devices = _devices(runs[step.framework])
-    if step.job == "nccl":
-        return f"{len(devices)} GPUs"
-    return "the CPU" if step.device is None else f"GPU {step.device} ({devices[step.device]['name']})"
-
-
-def _judge_alone(name: str, runs: _Runs, prefix: Path, aim: _Aim, *, required: bool) -> Iterator[Finding]:
-    steps = runs[name]
-    if about := value_of(steps, "import"):
-        yield from judge_build(name, about, prefix, wants_gpu=aim.wants_gpu and required)
-    if (loaded := value_of(steps, "libraries")) and not aim.for_cpu:
-        yield from judge_libraries(name, loaded, prefix, wants_gpu=aim.wants_gpu)
-    if value_of(steps, "devices") is not None:
-        yield from judge_devices(name, _devices(steps), aim.visible)
-    for step in steps:
-        if lacks_driver(step) and aim.skipped and not aim.for_cpu:
-            message = f"{name} was not tested at all: it cannot be imported without the NVIDIA driver."
-            yield Finding(NOT_TESTED, "warning", message, "Run gpuenv verify on a machine with a GPU.")
-        elif step.error:
-            yield failure(step, _place(step, runs))
-
-
-def _incidental(finding: Finding) -> Finding:
-    """A framework that came with another package must not fail the environment."""
-    if finding.severity != "error":
-        return finding
-    return replace(finding, severity="warning", message=f"Not requested, but installed: {finding.message}")
-
-
-def _judge_more(steps: Sequence[SelfTestStep], runs: _Runs) -> Iterator[Finding]:
-    """The runs that follow once a framework has passed alone."""
-    for step in steps:
-        if step.error:
-            yield failure(step, _place(step, runs))
-        elif step.name == "devices" and len(step.value) < len(_devices(runs[step.framework])):
-            yield failure(replace(step, error=f"it now sees {len(step.value)} of them."), "")
-        elif step.name == "all-reduce" and step.value is None:
-            yield Finding("nccl-not-tested", "info", f"{step.framework} has no NCCL, so the GPUs were tested singly.")
-
-
-def _without_activation(
-    prefix: Path, active: EnvironmentSurvey, runs: _Runs, aim: _Aim, progress: Callable[[str], None]
-) -> tuple[dict[str, str], list[Finding]]:
-    """For frameworks that passed. Their work is repeated only if activation changes something that they could see."""
-    if not runs:
-        return {}, []
-    try:
-        tester = Tester(prefix, bare=True)
-        survey = tester.survey(list(runs))
-    except InputError as error:
-        message, fix = (
-            f"Without activation: {error.message}",
-            "Start Jupyter or the editor from the activated environment.",
-        )
-        return dict.fromkeys(runs, "failed"), [Finding(NEEDS_ACTIVATION, "warning", message, fix)]
-    unlike = differences(active, survey)
-    outcomes, findings = dict.fromkeys(runs, "same"), []
-    for name in runs if unlike else ():
-        progress(f"Testing {name} without activation")
-        again = {name: tester.run("bare", [name], gpu=aim.gpu)}
-        found, known = (list(_judge_alone(name, steps, prefix, aim, required=True)) for steps in (again, runs))
-        own = list(judge_bare(found, known, unlike, prefix, survey))
-        outcomes[name] = "failed" if own else "passed"
-        findings += own
-    return outcomes, findings
-
-
-def _untested(here: Host, lock: Lock | None, aim: _Aim, runs: Sequence[Sequence[SelfTestStep]]) -> Iterator[Finding]:
-    builds = [about for steps in runs if (about := value_of(steps, "import"))]
-    tested = {device["capability"] for steps in runs for device in _devices(steps)}
-    targets = [gpu for host in (lock.hosts if lock else ()) for gpu in host.gpus if str(gpu.capability) not in tested]
-    if aim.for_cpu or not builds:
-        return
-    if not any(about["cuda"] for about in builds):
-        if not here.gpus:
-            yield Finding("cpu-build", "warning", "This is a CPU-only environment: no GPU was tested.")
-    elif aim.skipped:
-        done = "imports and CPU results" if any(step.is_check for steps in runs for step in steps) else "imports"
-        yield Finding(NOT_TESTED, "warning", f"The GPU was not tested: {aim.skipped}. Only {done} were.", _THERE)
-    elif targets and tested:
-        yield Finding(NOT_TESTED, "warning", f"The GPU that this is for, {targets[0]}, was not tested.", _THERE)
+    def is_tested(self) -> bool:
+        return not self.cpu_requested and not self.skip_reason
 
 
 def verify(
@@ -167,37 +68,225 @@ def verify(
     skip_gpu: str | None = None,
 ) -> Proof:
     """Test every framework of `among` that is installed. `skip_gpu` is a reason to leave this machine's GPUs alone."""
-    tester = Tester(prefix)
-    survey = tester.survey(among)
-    version, found = survey.python, survey.frameworks
-    wished = [wish.framework for wish in lock.request.frameworks] if lock and lock.request else []
-    if not found and not wished:
+    gpu = _gpu_use(here, lock, skip_gpu)
+    tests = _Verification(prefix, among, gpu, progress)
+    requested = [spec.framework for spec in lock.request.frameworks] if lock and lock.request else []
+    if not requested and not tests.survey.frameworks:
         raise InputError(f"{prefix} has none of the frameworks that gpuenv can test: {', '.join(among)}.")
-    aim, findings = _aim(here, lock, skip_gpu)
-    runs = {}
-    for name in dict.fromkeys([*wished, *found]):
-        progress(f"Testing {name}")
-        runs[name] = tester.run("alone", [name], gpu=aim.gpu)
-    builds = {name: about for name, steps in runs.items() if (about := value_of(steps, "import"))}
-    needed = {*(wished or found), *(need for name in wished if name in builds for need in builds[name]["needs"])}
-    required, passed = [name for name in runs if name in needed], []
-    for name in runs:
-        own = list(_judge_alone(name, runs, prefix, aim, required=name in required))
-        findings += own if name in required else map(_incidental, own)
-        if name in required and name in builds and not any(finding.severity == "error" for finding in own):
-            passed.append(name)
-    more: list[SelfTestStep] = []
-    if sum(not builds[name]["needs"] for name in passed) > 1:
-        progress(f"Testing {', '.join(passed)} in one process")
-        more += tester.run("together", passed, gpu=aim.gpu)
-    for name in passed:
-        if builds[name]["nccl"] and len(_devices(runs[name])) > 1:
-            progress(f"Testing NCCL through {name}")
-            more += tester.run("nccl", [name], gpu=True, timeout=_nccl_timeout())
-    findings += [*_judge_more(more, runs), *_untested(here, lock, aim, [runs[name] for name in required])]
-    bare, unactivated = _without_activation(prefix, survey, {name: runs[name] for name in passed}, aim, progress)
-    findings += unactivated
-    steps = [step for steps in [*runs.values(), more] for step in steps if step.is_check]
-    libraries = {name: loaded for name in runs if (loaded := value_of(runs[name], "libraries"))}
-    on_gpu = any(step.device is not None and step.framework in required for step in steps)
-    return Proof(version, builds, tuple((s, _place(s, runs)) for s in steps), tuple(findings), libraries, on_gpu, bare)
+    tests.run_alone(requested)
+    tests.run_together()
+    tests.run_nccl()
+    tests.note_untested_gpus(here, lock)
+    tests.run_unactivated()
+    return tests.proof()
+
+
+def _gpu_use(here: Host, lock: Lock | None, skip_reason: str | None) -> _GpuUse:
+    cpu_requested = bool(lock and lock.request and lock.request.cpu)
+    host_errors = []
+    if not cpu_requested and not skip_reason:
+        host_errors = [finding for finding in here.findings if finding.severity == "error"]
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    is_locked_for_gpu = lock is not None and any(host.gpus for host in lock.hosts)
+    return _GpuUse(
+        cpu_requested=cpu_requested,
+        is_expected=not cpu_requested and (bool(here.gpus) or is_locked_for_gpu),
+        skip_reason=skip_reason or _why_no_gpu(here, visible, has_errors=bool(host_errors)),
+        visible_count=len(here.gpus) if visible is None else None,
+        host_errors=tuple(host_errors),
+    )
+
+
+def _why_no_gpu(here: Host, visible: str | None, *, has_errors: bool) -> str | None:
+    """Return why no GPU of this machine can be used, or None if one can."""
+    if here.gpus and visible in ("", "-1"):
+        return "CUDA_VISIBLE_DEVICES hides every GPU"
+    if not here.gpus or has_errors:
+        return "this machine has no working NVIDIA GPU"
+    return None
+
+
+def _nccl_timeout() -> int:
+    text = os.environ.get("GPUENV_NCCL_TIMEOUT") or "180"
+    if not text.isdecimal() or not 0 < int(text) <= 86400:
+        raise InputError(f"GPUENV_NCCL_TIMEOUT is {text!r}, not a number of seconds from 1 to 86400.")
+    return int(text)
+
+
+def _devices(steps: Sequence[SelfTestStep]) -> list[dict[str, str]]:
+    """Return the GPUs that a framework saw in one run."""
+    return value_of(steps, "devices") or []
+
+
+def _place(step: SelfTestStep, devices: Sequence[Mapping[str, str]]) -> str:
+    """Return in words where a step ran."""
+    if step.job == "nccl":
+        return f"{len(devices)} GPUs"
+    if step.device is None:
+        return "the CPU"
+    return f"GPU {step.device} ({devices[step.device]['name']})"
+
+
+def _as_incidental(finding: Finding) -> Finding:
+    """Turn an error into a warning: a framework that came with another package must not fail the environment."""
+    if finding.severity != "error":
+        return finding
+    return replace(finding, severity="warning", message=f"Not requested, but installed: {finding.message}")
+
+
+class _Verification:
+    """The runs on one environment so far, and their findings."""
+
+    def __init__(self, prefix: Path, among: Sequence[str], gpu: _GpuUse, progress: Callable[[str], None]) -> None:
+        self.prefix = prefix
+        self.gpu = gpu
+        self.progress = progress
+        self.runner = SelfTestRunner(prefix)
+        self.survey = self.runner.survey(among)
+        self.findings = list(gpu.host_errors)
+        self.alone: dict[str, list[SelfTestStep]] = {}  # each framework's steps on its own
+        self.later_steps: list[SelfTestStep] = []  # of the runs in one process and through NCCL
+        self.builds: dict[str, dict[str, Any]] = {}  # of the frameworks that could be imported
+        self.required: list[str] = []  # the frameworks that the environment is for
+        self.passed: list[str] = []  # those of them that work alone
+        self.unactivated: dict[str, str] = {}
+
+    def run_alone(self, requested: Sequence[str]) -> None:
+        """Test each requested or installed framework in a process of its own."""
+        for name in dict.fromkeys([*requested, *self.survey.frameworks]):
+            self.progress(f"Testing {name}")
+            self.alone[name] = self.runner.run("alone", [name], gpu=self.gpu.is_tested)
+            if build := value_of(self.alone[name], "import"):
+                self.builds[name] = build
+        self.required = self._required_frameworks(requested)
+        for name, steps in self.alone.items():
+            findings = list(self._judge_alone(name, steps))
+            if name not in self.required:
+                self.findings += map(_as_incidental, findings)
+                continue
+            self.findings += findings
+            if name in self.builds and not any(finding.severity == "error" for finding in findings):
+                self.passed.append(name)
+
+    def _required_frameworks(self, requested: Sequence[str]) -> list[str]:
+        """Return the requested frameworks and those that they need; without a request, all that are installed."""
+        names = set(requested or self.survey.frameworks)
+        for name in requested:
+            if name in self.builds:
+                names.update(self.builds[name]["needs"])
+        return [name for name in self.alone if name in names]
+
+    def _judge_alone(self, name: str, steps: Sequence[SelfTestStep]) -> Iterator[Finding]:
+        """Yield the findings on one framework's run on its own."""
+        gpu = self.gpu
+        if build := value_of(steps, "import"):
+            yield from judge_build(name, build, self.prefix, wants_gpu=gpu.is_expected and name in self.required)
+        libraries = value_of(steps, "libraries")
+        if libraries and not gpu.cpu_requested:
+            yield from judge_libraries(name, libraries, self.prefix, wants_gpu=gpu.is_expected)
+        if value_of(steps, "devices") is not None:
+            yield from judge_devices(name, _devices(steps), gpu.visible_count)
+        for step in steps:
+            if lacks_driver(step) and gpu.skip_reason and not gpu.cpu_requested:
+                message = f"{name} was not tested at all: it cannot be imported without the NVIDIA driver."
+                yield Finding(NOT_TESTED, "warning", message, "Run gpuenv verify on a machine with a GPU.")
+            elif step.error:
+                yield failure(step, _place(step, _devices(steps)))
+
+    def run_together(self) -> None:
+        """Test the frameworks in one process, if at least two of them are not extensions of another."""
+        independent = [name for name in self.passed if not self.builds[name]["needs"]]
+        if len(independent) > 1:
+            self.progress(f"Testing {', '.join(self.passed)} in one process")
+            self._add_later_run(self.runner.run("together", self.passed, gpu=self.gpu.is_tested))
+
+    def run_nccl(self) -> None:
+        """Test an all-reduce in each framework that has one and sees several GPUs."""
+        for name in self.passed:
+            if self.builds[name]["nccl"] and len(_devices(self.alone[name])) > 1:
+                self.progress(f"Testing NCCL through {name}")
+                self._add_later_run(self.runner.run("nccl", [name], gpu=True, timeout=_nccl_timeout()))
+
+    def _add_later_run(self, steps: Sequence[SelfTestStep]) -> None:
+        """Record and judge a run of frameworks that have passed alone."""
+        self.later_steps += steps
+        for step in steps:
+            devices = _devices(self.alone[step.framework])
+            if step.error:
+                self.findings.append(failure(step, _place(step, devices)))
+            elif step.name == "devices" and len(step.value) < len(devices):
+                self.findings.append(failure(replace(step, error=f"it now sees {len(step.value)} of them."), place=""))
+            elif step.name == "all-reduce" and step.value is None:
+                message = f"{step.framework} has no NCCL, so the GPUs were tested singly."
+                self.findings.append(Finding("nccl-not-tested", "info", message))
+
+    def note_untested_gpus(self, here: Host, lock: Lock | None) -> None:
+        """Warn if no GPU was tested, or not the one that the environment is for."""
+        builds = [self.builds[name] for name in self.required if name in self.builds]
+        if self.gpu.cpu_requested or not builds:
+            return
+        if not any(build["cuda"] for build in builds):
+            if not here.gpus:
+                message = "This is a CPU-only environment: no GPU was tested."
+                self.findings.append(Finding("cpu-build", "warning", message))
+        elif untested := self._what_was_not_tested(lock):
+            self.findings.append(Finding(NOT_TESTED, "warning", untested, _VERIFY_THERE))
+
+    def _what_was_not_tested(self, lock: Lock | None) -> str | None:
+        runs = [self.alone[name] for name in self.required]
+        if self.gpu.skip_reason:
+            has_results = any(step.is_check for steps in runs for step in steps)
+            done = "imports and CPU results" if has_results else "imports"
+            return f"The GPU was not tested: {self.gpu.skip_reason}. Only {done} were."
+        tested = {device["capability"] for steps in runs for device in _devices(steps)}
+        if lock is None or not tested:
+            return None
+        for host in lock.hosts:
+            for gpu in host.gpus:
+                if str(gpu.capability) not in tested:
+                    return f"The GPU that this is for, {gpu}, was not tested."
+        return None
+
+    def run_unactivated(self) -> None:
+        """Test the frameworks that passed again without activation, if that changes something that they could see."""
+        if not self.passed:
+            return
+        try:
+            runner = SelfTestRunner(self.prefix, activate=False)
+            survey = runner.survey(self.passed)
+        except InputError as error:
+            fix = "Start Jupyter or the editor from the activated environment."
+            self.findings.append(Finding(NEEDS_ACTIVATION, "warning", f"Without activation: {error.message}", fix))
+            self.unactivated = dict.fromkeys(self.passed, "failed")
+            return
+        differing = differing_variables(self.survey, survey)
+        if not differing:
+            self.unactivated = dict.fromkeys(self.passed, "same")
+            return
+        for name in self.passed:
+            self.progress(f"Testing {name} without activation")
+            steps = runner.run("bare", [name], gpu=self.gpu.is_tested)
+            finding = judge_unactivated(
+                list(self._judge_alone(name, steps)),
+                activated=list(self._judge_alone(name, self.alone[name])),
+                differing=differing,
+                prefix=self.prefix,
+                survey=survey,
+            )
+            self.unactivated[name] = "failed" if finding else "passed"
+            if finding:
+                self.findings.append(finding)
+
+    def proof(self) -> Proof:
+        """Sum the runs up."""
+        checks = [step for steps in (*self.alone.values(), self.later_steps) for step in steps if step.is_check]
+        libraries = {name: value_of(steps, "libraries") for name, steps in self.alone.items()}
+        return Proof(
+            python=self.survey.python,
+            builds=self.builds,
+            checks=tuple((step, _place(step, _devices(self.alone[step.framework]))) for step in checks),
+            findings=tuple(self.findings),
+            libraries={name: loaded for name, loaded in libraries.items() if loaded},
+            ran_on_gpu=any(step.device is not None and step.framework in self.required for step in checks),
+            bare=self.unactivated,
+        )

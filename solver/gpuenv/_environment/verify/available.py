@@ -10,9 +10,10 @@ SELFTESTS = Path(__file__).with_name("self-tests")
 
 
 def with_self_test() -> list[str]:
-    """By the names that they are imported under."""
+    """Return the frameworks that have a self-test, by the names that they are imported under."""
     return sorted(path.stem.removeprefix("check_") for path in SELFTESTS.glob("check_*.py"))
 
 
 def verifiable_frameworks(facts: Facts) -> tuple[str, ...]:
+    """Return the database's frameworks that have a self-test, by the database's names."""
     return tuple(name for name in facts.names if (SELFTESTS / f"check_{name.replace('-', '_')}.py").is_file())

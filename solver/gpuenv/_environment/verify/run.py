@@ -1,4 +1,4 @@
-"""Running self-tests in an environment and reading their report."""
+"""Running the scripts of `self-tests` in an environment's own Python, and reading their report."""
 
 from __future__ import annotations
 
@@ -12,12 +12,12 @@ from typing import Any, Literal
 
 from gpuenv._base.errors import InputError
 from gpuenv._base.prefix import activated, deactivated, python_in
-from gpuenv._base.process import Command, EnvironmentChanges, capture
+from gpuenv._base.process import Command, EnvironmentChanges, ProcessResult, capture
 from gpuenv._environment.verify.available import SELFTESTS
 
-Job = Literal["alone", "bare", "together", "nccl"]
-# A driver that compiles a framework's PTX on first use can need many minutes.
-TIMEOUT = 30 * 60
+Job = Literal["alone", "bare", "together", "nccl"]  # self-tests/runner.py explains them
+TIMEOUT = 30 * 60  # seconds; a driver that compiles a framework's PTX on first use can need many minutes
+_START_TIMEOUT = 120
 
 
 @dataclass(frozen=True)
@@ -27,11 +27,13 @@ class EnvironmentSurvey:
     python: str
     frameworks: list[str]
     variables: dict[str, str]  # as a framework will find them
-    hooked: bool
+    hooked: bool  # gpuenv's start-up hook is running
 
 
 @dataclass(frozen=True)
 class SelfTestStep:
+    """One step of a self-test, such as the import or a convolution on one GPU, with its value or its error."""
+
     framework: str
     name: str
     device: int | None  # None for the CPU, and for what is not done on one device
@@ -42,54 +44,89 @@ class SelfTestStep:
     @property
     def is_check(self) -> bool:
         """Whether work was tried whose result is compared with the reference."""
-        tried = self.error is not None or self.value is not None
-        return tried and self.name not in ("import", "devices", "libraries", "exit")
+        was_tried = self.error is not None or self.value is not None
+        return was_tried and self.name not in ("import", "devices", "libraries", "exit")
 
 
 def value_of(steps: Sequence[SelfTestStep], name: str) -> Any:
+    """Return the value of the first step of this name, or None."""
     return next((step.value for step in steps if step.name == name), None)
 
 
-class Tester:
-    """Runs as the user's programs would: PYTHONPATH, user packages and LD_LIBRARY_PATH all apply."""
+class SelfTestRunner:
+    """Runs self-tests as the user's programs would run: PYTHONPATH, user packages and LD_LIBRARY_PATH all apply."""
 
-    def __init__(self, prefix: Path, *, bare: bool = False) -> None:
+    def __init__(self, prefix: Path, *, activate: bool = True) -> None:
         python = python_in(prefix)
         if python is None:
             raise InputError(f"{prefix} is not an environment with a Python in it.")
-        self._prefix, self._python = prefix, python
-        self._env: EnvironmentChanges = {**(deactivated if bare else activated)(prefix), "PYTHONSAFEPATH": None}
+        self._prefix = prefix
+        self._python = python
+        variables = activated(prefix) if activate else deactivated(prefix)
+        # The scripts import one another from their folder.
+        self._env: EnvironmentChanges = {**variables, "PYTHONSAFEPATH": None}
 
     def survey(self, among: Sequence[str]) -> EnvironmentSurvey:
+        """Ask the Python for its version, its variables, and which of these frameworks it has."""
         command: Command = [self._python, "-B", SELFTESTS / "survey.py", *among]
         try:
-            done = capture(command, self._env, timeout=120)
+            done = capture(command, self._env, timeout=_START_TIMEOUT)
         except subprocess.TimeoutExpired:
-            raise InputError(f"The Python in {self._prefix} does not start in 120 seconds.") from None
+            raise InputError(f"The Python in {self._prefix} does not start in {_START_TIMEOUT} seconds.") from None
         answers = [line for line in done.out.splitlines() if line.startswith('{"python": ')]
         if done.status != 0 or not answers:
             raise InputError(f"The Python in {self._prefix} does not start: {done.err.strip()[-300:]}")
         return EnvironmentSurvey(**json.loads(answers[-1]))
 
     def run(self, job: Job, frameworks: Sequence[str], *, gpu: bool, timeout: int = TIMEOUT) -> list[SelfTestStep]:
+        """Run one job in a new process, and return its steps. A crash becomes the error of a step."""
         with tempfile.TemporaryDirectory(prefix="gpuenv-") as folder:
             report = Path(folder, "report")
             report.touch()
-            command = [self._python, "-B", SELFTESTS / "runner.py", report, job, "gpu" if gpu else "cpu", *frameworks]
+            mode = "gpu" if gpu else "cpu"
+            command: Command = [self._python, "-B", SELFTESTS / "runner.py", report, job, mode, *frameworks]
             try:
-                done = capture(list(map(str, command)), self._env, timeout=timeout)
-                # Windows reports a crash as a number that is known in hexadecimal, such as 0xC0000005.
-                number = f"0x{done.status:X}" if done.status >> 30 else done.status
-                status = f"signal {-done.status}" if done.status < 0 else f"status {number}"
-                ending = f"Python ended with {status}. {' '.join(done.err.strip().splitlines()[-3:])}".strip()
-                crashed = done.status != 0
+                done = capture(command, self._env, timeout=timeout)
+                ending = _describe_ending(done)
+                has_crashed = done.status != 0
             except subprocess.TimeoutExpired:
-                ending, crashed = f"It did not finish in {timeout} seconds.", True
-            lines = [json.loads(line) for line in report.read_text(encoding="utf-8").splitlines() if line.endswith("}")]
-        steps = []
-        for line in {(line["framework"], line["step"], line["device"]): line for line in lines}.values():
-            error = None if "value" in line else " ".join([line.get("error", ending), *line.get("warnings", ())[-1:]])
-            steps.append(SelfTestStep(line["framework"], line["step"], line["device"], line.get("value"), error, job))
-        if not steps or (crashed and not any(step.error for step in steps)):
-            steps.append(SelfTestStep(frameworks[-1], "exit" if steps else "import", None, error=ending, job=job))
+                ending = f"It did not finish in {timeout} seconds."
+                has_crashed = True
+            steps = _parse_report(report.read_text(encoding="utf-8"), job, ending)
+        if not steps:
+            return [SelfTestStep(frameworks[-1], "import", device=None, error=ending, job=job)]
+        if has_crashed and not any(step.error for step in steps):
+            steps.append(SelfTestStep(frameworks[-1], "exit", device=None, error=ending, job=job))
         return steps
+
+
+def _describe_ending(done: ProcessResult) -> str:
+    """Say how the Python ended, with the last lines that it printed."""
+    if done.status < 0:
+        status = f"signal {-done.status}"
+    elif done.status >= 0x40000000:  # Windows reports a crash as a number that is known in hexadecimal
+        status = f"status 0x{done.status:X}"
+    else:
+        status = f"status {done.status}"
+    last_lines = " ".join(done.err.strip().splitlines()[-3:])
+    return f"Python ended with {status}. {last_lines}".strip()
+
+
+def _parse_report(text: str, job: Job, ending: str) -> list[SelfTestStep]:
+    """Read a report, which has a line of JSON as each step starts and another as it ends.
+
+    A step that never ended gets `ending` as its error.
+    """
+    latest = {}
+    for line in text.splitlines():
+        if line.endswith("}"):  # a crash may have cut the last line
+            entry = json.loads(line)
+            latest[entry["framework"], entry["step"], entry["device"]] = entry
+    steps = []
+    for (framework, name, device), entry in latest.items():
+        error = None
+        if "value" not in entry:
+            last_warning = entry.get("warnings", ())[-1:]
+            error = " ".join([entry.get("error", ending), *last_warning])
+        steps.append(SelfTestStep(framework, name, device, value=entry.get("value"), error=error, job=job))
+    return steps

@@ -1,11 +1,11 @@
-"""Whether an environment also works from its bare interpreter, as kernels and editors start it."""
+"""Judging whether an environment also works from its bare interpreter, as kernels and editors start it."""
 
 from __future__ import annotations
 
 import os
 import re
 import shutil
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from gpuenv._base.prefix import recorded_lock
@@ -14,45 +14,64 @@ from gpuenv._environment.verify.run import EnvironmentSurvey
 
 NEEDS_ACTIVATION = "needs-activation"
 # The book-keeping of shells and of activation, and settings of installers: no framework reads them.
-_IDLE = re.compile(
+_IRRELEVANT = re.compile(
     r"_|_GPUENV_.*|_OLD_.*|_CONDA_.*|(OLD)?PWD|SHLVL|PS1|PROMPT|=.*|VIRTUAL_ENV.*|CONDA_(?!PREFIX$).*|(UV|PIP)_.*"
 )
 # What frameworks look for on PATH when they compile.
 _TOOLS = ("ptxas", "nvcc", "nvlink", "cc", "gcc", "c++", "g++", "cl", "ld", "ninja")
+_NAMES_SHOWN = 6
 
 
-def _reached(path: str) -> list[str | None]:
-    folders = dict.fromkeys(filter(None, path.split(os.pathsep)) if os.name == "nt" else ())
-    with_dlls = sorted(folder.lower() for folder in folders if any(Path(folder).glob("*.dll")))
-    return [*(shutil.which(tool, path=path) for tool in _TOOLS), *with_dlls]
+def differing_variables(active: EnvironmentSurvey, bare: EnvironmentSurvey) -> list[str]:
+    """Return the variables that a framework would find different. With none, the same program gets the same input."""
+    differing = []
+    for name in sorted({*active.variables, *bare.variables}):
+        if active.variables.get(name) == bare.variables.get(name) or _IRRELEVANT.fullmatch(name):
+            continue
+        if name != "PATH" or _found_on_path(active) != _found_on_path(bare):
+            differing.append(name)
+    return differing
 
 
-def differences(active: EnvironmentSurvey, bare: EnvironmentSurvey) -> list[str]:
-    """The variables that a framework would find different. With none, the same program gets the same input."""
-    names = {*active.variables, *bare.variables}
-    found = {n for n in names if active.variables.get(n) != bare.variables.get(n) and not _IDLE.fullmatch(n)}
-    if "PATH" in found and _reached(active.variables.get("PATH", "")) == _reached(bare.variables.get("PATH", "")):
-        found.remove("PATH")
-    return sorted(found)
+def _found_on_path(survey: EnvironmentSurvey) -> list[str | None]:
+    """Return what a framework gets from PATH: the tools, and on Windows the folders that hold DLLs."""
+    path = survey.variables.get("PATH", "")
+    found = [shutil.which(tool, path=path) for tool in _TOOLS]
+    if os.name == "nt":
+        folders = {folder for folder in path.split(os.pathsep) if folder}
+        found += sorted(folder.lower() for folder in folders if any(Path(folder).glob("*.dll")))
+    return found
 
 
-def judge_bare(
-    found: Sequence[Finding], known: Sequence[Finding], unlike: Sequence[str], prefix: Path, bare: EnvironmentSurvey
-) -> Iterator[Finding]:
-    """`found` comes from the bare run and `known` from the activated one."""
-    codes = {finding.code for finding in known}
-    news = [f for f in found if f.severity == "error" or (f.severity == "warning" and f.code not in codes)]
-    if news:
-        worst = min(news, key=lambda finding: (finding.code != "library-missing", finding.severity != "error"))
-        message = f"Without activation, as in a Jupyter kernel or an editor, {worst.message}"
-        yield Finding(NEEDS_ACTIVATION, "warning", message, _fix(unlike, prefix, bare.variables, hooked=bare.hooked))
+def judge_unactivated(
+    findings: Sequence[Finding],
+    *,
+    activated: Sequence[Finding],
+    differing: Sequence[str],
+    prefix: Path,
+    survey: EnvironmentSurvey,
+) -> Finding | None:
+    """Return a warning if a run without activation went worse than the one that gave the findings `activated`."""
+    known_codes = {finding.code for finding in activated}
+    new = []
+    for finding in findings:
+        if finding.severity == "error" or (finding.severity == "warning" and finding.code not in known_codes):
+            new.append(finding)
+    if not new:
+        return None
+    # A missing library is the cause of whatever else fails.
+    worst = min(new, key=lambda finding: (finding.code != "library-missing", finding.severity != "error"))
+    message = f"Without activation, as in a Jupyter kernel or an editor, {worst.message}"
+    return Finding(NEEDS_ACTIVATION, "warning", message, _advice(differing, prefix, survey))
 
 
-def _fix(unlike: Sequence[str], prefix: Path, variables: Mapping[str, str], *, hooked: bool) -> str:
-    names = ", ".join(unlike[:6]) + (", ..." if unlike[6:] else "")
+def _advice(differing: Sequence[str], prefix: Path, survey: EnvironmentSurvey) -> str:
+    names = ", ".join(differing[:_NAMES_SHOWN])
+    if len(differing) > _NAMES_SHOWN:
+        names += ", ..."
     fix = f"Start Jupyter or the editor from the activated environment, or give it what activation sets: {names}."
-    if variables.get("GPUENV_NO_STARTUP"):
+    if survey.variables.get("GPUENV_NO_STARTUP"):
         return f"Unset GPUENV_NO_STARTUP. {fix}"
-    if not hooked and recorded_lock(prefix).exists():
+    if not survey.hooked and recorded_lock(prefix).exists():
         return f"{fix} This environment lacks gpuenv's start-up hook; create --file with its lock adds it."
     return fix

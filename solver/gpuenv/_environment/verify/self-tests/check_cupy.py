@@ -13,17 +13,19 @@ os.environ["CUPY_CACHE_IN_MEMORY"] = "1"  # a kernel cached on disk would pass w
 
 
 def describe() -> Dict[str, Any]:
+    """Return the build's version, its CUDA and cuDNN, and the file that it was imported from."""
     cuda = None if cupy.cuda.runtime.is_hip else versions.cuda(cupy.cuda.driver.get_build_version())
     return {"version": cupy.__version__, "cuda": cuda, "cudnn": None, "file": cupy.__file__}
 
 
 def devices() -> List[Dict[str, Any]]:
+    """Return the name and compute capability of each GPU that CuPy sees."""
     found = [cupy.cuda.runtime.getDeviceProperties(index) for index in range(cupy.cuda.runtime.getDeviceCount())]
     return [{"name": gpu["name"].decode(), "capability": f"{gpu['major']}.{gpu['minor']}"} for gpu in found]
 
 
 def libraries() -> Dict[str, str]:
-    """CuPy has a search of its own, so it is asked to do the loading."""
+    """Have CuPy load its CUDA libraries by its own search, and return the reason for each failure."""
     failures: Dict[str, str] = {}
     for name in ("nvrtc", "cublas", "cufft", "curand", "cusolver", "cusparse"):
         try:
@@ -39,6 +41,7 @@ def libraries() -> Dict[str, str]:
 
 
 def _optional(name: str) -> Any:
+    """Return an optional module of cupy.cuda, or None if its library is not installed."""
     try:
         module = import_module(f"cupy.cuda.{name}")
     except ImportError:
@@ -47,11 +50,13 @@ def _optional(name: str) -> Any:
 
 
 def _on(device: int, values: Any) -> Any:
+    """Return the values as an array on a GPU."""
     with cupy.cuda.Device(device):
         return cupy.array(values, "float32")
 
 
 def check_matrix_product(device: Optional[int]) -> Any:
+    """Multiply two matrices."""
     if device is None:
         return None
     left, right, expected = reference.product()
@@ -60,10 +65,12 @@ def check_matrix_product(device: Optional[int]) -> Any:
 
 
 def check_convolution(device: Optional[int]) -> Any:
+    """Convolve a batch of images, if cuDNN is installed."""
     if device is None or not _optional("cudnn"):
         return None
     images, filters, expected = reference.convolution()
-    cudnn, ones = import_module("cupy.cudnn"), (1, 1)
+    cudnn = import_module("cupy.cudnn")
+    ones = (1, 1)
     with cupy.cuda.Device(device):
         x, w, result = _on(device, images), _on(device, filters), cupy.zeros(reference.shape(expected), "float32")
         cudnn.convolution_forward(x, w, None, result, (0, 0), ones, ones, 1, auto_tune=False, tensor_core="auto")
@@ -71,6 +78,7 @@ def check_convolution(device: Optional[int]) -> Any:
 
 
 def check_compiled_kernel(device: Optional[int]) -> Any:
+    """Run a kernel that NVRTC compiles now."""
     if device is None:
         return None
     first, second, expected = reference.formula()
@@ -80,7 +88,7 @@ def check_compiled_kernel(device: Optional[int]) -> Any:
 
 
 def check_sorting(device: Optional[int]) -> Any:
-    """Thrust's kernels are among the few that CuPy ships already compiled."""
+    """Sort a vector. Thrust's kernels are among the few that CuPy ships already compiled."""
     if device is None:
         return None
     values = reference.formula()[2]
@@ -89,6 +97,7 @@ def check_sorting(device: Optional[int]) -> Any:
 
 
 def all_reduce(count: int) -> Any:
+    """Sum one vector from each GPU through NCCL."""
     nccl = _optional("nccl")
     if nccl is None:
         return None

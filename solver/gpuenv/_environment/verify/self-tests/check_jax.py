@@ -18,7 +18,7 @@ _gpus: List[Any] = []
 
 
 def _gpu_libraries() -> List[Path]:
-    """The plugin; in releases that have none, the GPU parts of jaxlib."""
+    """Return the CUDA plugin's libraries; in releases that have none, the GPU parts of jaxlib."""
     site = Path(import_module("jaxlib").__path__[0]).parent
     try:
         folders = list(import_module("jax_plugins").__path__)
@@ -29,6 +29,7 @@ def _gpu_libraries() -> List[Path]:
 
 
 def describe() -> Dict[str, Any]:
+    """Return the build's version, its CUDA and cuDNN, and the file that it was imported from."""
     cuda = cudnn = None
     if _gpu_libraries() and _VERSIONS:
         cuda = versions.cuda(_VERSIONS.cuda_runtime_build_version())
@@ -39,6 +40,7 @@ def describe() -> Dict[str, Any]:
 
 
 def devices() -> List[Dict[str, Any]]:
+    """Return the name and compute capability of each GPU that JAX sees."""
     chosen = os.environ.get("JAX_PLATFORMS")
     if chosen and "cpu" not in chosen:
         jax.config.update("jax_platforms", f"{chosen},cpu")
@@ -48,6 +50,7 @@ def devices() -> List[Dict[str, Any]]:
 
 
 def libraries() -> Dict[str, str]:
+    """Load the CUDA libraries that JAX needs, and return the reason for each failure."""
     opened = []
     if _VERSIONS:
         cuda = _VERSIONS.cuda_runtime_build_version() // 1000
@@ -61,10 +64,12 @@ def libraries() -> Dict[str, str]:
 
 
 def _devices_of(result: Any) -> Any:
+    """Return the devices that hold an array, in old and new releases."""
     return set(result.devices()) if hasattr(result, "devices") else {result.device_buffer.device()}
 
 
 def _run(device: Optional[int], work: Callable[..., Any], *inputs: Any) -> Any:
+    """Compile and run a function on one device, and fail if JAX computed elsewhere."""
     if not _gpus:
         jax.config.update("jax_platforms", "cpu")  # or else asking for the CPU starts CUDA too
     place = jax.devices("cpu")[0] if device is None else _gpus[device]
@@ -75,16 +80,20 @@ def _run(device: Optional[int], work: Callable[..., Any], *inputs: Any) -> Any:
 
 
 def check_matrix_product(device: Optional[int]) -> Any:
+    """Multiply two matrices."""
     left, right, expected = reference.product()
     return _run(device, jax.numpy.matmul, left, right), expected
 
 
 def check_convolution(device: Optional[int]) -> Any:
+    """Convolve a batch of images."""
     images, filters, expected = reference.convolution()
     return _run(device, lambda a, b: jax.lax.conv(a, b, (1, 1), "VALID"), images, filters), expected
 
 
 def check_compiled_kernel(device: Optional[int]) -> Any:
+    """Run a kernel that XLA compiles with ptxas and libdevice."""
+
     def formula(x: Any, y: Any) -> Any:
         return (x * x + 3 * y) * (jax.numpy.sin(x) ** 2 + jax.numpy.cos(x) ** 2)  # a factor of 1 that needs libdevice
 
@@ -93,6 +102,7 @@ def check_compiled_kernel(device: Optional[int]) -> Any:
 
 
 def all_reduce(count: int) -> Any:
+    """Sum one vector from each GPU through NCCL."""
     vectors, expected = reference.shares(count)
     total = jax.pmap(lambda vector: jax.lax.psum(vector, "gpus"), "gpus", devices=_gpus[:count])
     return total(numpy.array(vectors, "float32")).tolist(), expected

@@ -19,8 +19,8 @@ _FOLDER = Path(onnxruntime.__file__).with_name("capi")
 _PROVIDERS = list(_FOLDER.glob("*onnxruntime_providers_cuda.*"))
 
 
-def _opened() -> List[str]:
-    """The libraries that the CUDA provider needs without being linked with them."""
+def _libraries_opened_later() -> List[str]:
+    """Return the libraries that the CUDA provider needs without being linked with them."""
     # Old releases load them all at import, and keep quiet about a failure. A second block is for TensorRT.
     preload = _FOLDER / "_ld_preload.py"
     block = preload.read_text(encoding="utf-8").partition("except")[0] if preload.exists() else ""
@@ -31,20 +31,23 @@ def _opened() -> List[str]:
 
 
 def describe() -> Dict[str, Any]:
+    """Return the build's version, its CUDA and cuDNN, and the file that it was imported from."""
     cuda = None
     if _PROVIDERS or _CUDA in onnxruntime.get_available_providers():
         info = "\n".join(path.read_text(encoding="utf-8") for path in _FOLDER.glob("*_info.py"))
-        told = re.search(r"""(?m)^cuda_version = ['"](\d+\.\d+)""", info)
+        stated = re.search(r"""(?m)^cuda_version = ['"](\d+\.\d+)""", info)
         linked = [name for path in _PROVIDERS for name in loader.imports(path)]
-        cuda = told.group(1) if told else versions.cuda_among([*linked, *_opened()])
+        cuda = stated.group(1) if stated else versions.cuda_among([*linked, *_libraries_opened_later()])
     return {"version": onnxruntime.__version__, "cuda": cuda, "cudnn": None, "file": onnxruntime.__file__}
 
 
 def libraries() -> Dict[str, str]:
-    return loader.missing(_PROVIDERS, _opened())
+    """Load the CUDA libraries that the CUDA provider needs, and return the reason for each failure."""
+    return loader.missing(_PROVIDERS, _libraries_opened_later())
 
 
 def _run(device: Optional[int], case: onnx_models.Case) -> Any:
+    """Run a model on one device, and fail if any of its nodes ran elsewhere."""
     model, inputs, expected = case
     options = onnxruntime.SessionOptions()
     if device is not None:
@@ -52,7 +55,8 @@ def _run(device: Optional[int], case: onnx_models.Case) -> Any:
     wanted, settings = (_CPU, {}) if device is None else (_CUDA, {"device_id": str(device)})
     with tempfile.TemporaryDirectory() as folder:
         # Old releases ignore the ban on fallback, so the profile has to show where each node ran.
-        options.enable_profiling, options.profile_file_prefix = True, str(Path(folder, "profile"))
+        options.enable_profiling = True
+        options.profile_file_prefix = str(Path(folder, "profile"))
         session = onnxruntime.InferenceSession(model, options, [wanted], [settings], enable_fallback=False)
         session.disable_fallback()
         try:
@@ -66,12 +70,15 @@ def _run(device: Optional[int], case: onnx_models.Case) -> Any:
 
 
 def check_matrix_product(device: Optional[int]) -> Any:
+    """Multiply two matrices."""
     return _run(device, onnx_models.product())
 
 
 def check_convolution(device: Optional[int]) -> Any:
+    """Convolve a batch of images."""
     return _run(device, onnx_models.convolution())
 
 
 def check_elementwise_kernel(device: Optional[int]) -> Any:
+    """Run kernels from ONNX Runtime's own library."""
     return _run(device, onnx_models.formula())

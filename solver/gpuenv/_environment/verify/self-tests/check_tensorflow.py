@@ -17,7 +17,7 @@ _RELEASE = tuple(map(int, re.findall(r"\d+", tf.__version__)[:2]))
 
 
 def _built_with() -> Dict[str, str]:
-    """CUDA, CUDNN, CUBLAS and so on, with the versions that end the names of their libraries."""
+    """Return CUDA, CUDNN, CUBLAS and so on, with the versions that end the names of their libraries."""
     info: Dict[str, str] = getattr(tf.sysconfig, "get_build_info", dict)()
     found = {name: info[f"{name.lower()}_version"] for name in ("CUDA", "CUDNN") if f"{name.lower()}_version" in info}
     for folder in ("external/local_config_cuda/cuda/cuda", "third_party/gpus/cuda"):
@@ -28,6 +28,7 @@ def _built_with() -> Dict[str, str]:
 
 
 def describe() -> Dict[str, Any]:
+    """Return the build's version, its CUDA and cuDNN, and the file that it was imported from."""
     cuda = cudnn = None
     if tf.test.is_built_with_cuda():
         built = _built_with()
@@ -38,12 +39,14 @@ def describe() -> Dict[str, Any]:
 
 
 def _session(graph: Any, *, gpu: bool) -> Any:
+    """Return a session that never moves an operation to another device."""
     config = _V1.ConfigProto(allow_soft_placement=False, device_count={} if gpu else {"GPU": 0})
     config.gpu_options.allow_growth = True
     return _V1.Session(graph=graph, config=config)
 
 
 def devices() -> List[Dict[str, Any]]:
+    """Return the name and compute capability of each GPU that TensorFlow sees."""
     _session(tf.Graph(), gpu=True).close()  # the first session settles how GPU memory is taken
     listed = import_module("tensorflow.python.client.device_lib").list_local_devices()
     texts = [device.physical_device_desc for device in listed if device.device_type == "GPU"]
@@ -52,6 +55,7 @@ def devices() -> List[Dict[str, Any]]:
 
 
 def libraries() -> Dict[str, str]:
+    """Load the CUDA libraries that TensorFlow needs, and return the reason for each failure."""
     built = _built_with()
     # Early releases have one version for all of the toolkit's libraries, and another for the runtime.
     versions = {
@@ -63,7 +67,7 @@ def libraries() -> Dict[str, str]:
 
 
 def _run(places: Sequence[Optional[int]], work: Callable[..., Any], inputs: Sequence[Any]) -> Any:
-    """The inputs are fed, each to its place: constants would be folded on the CPU."""
+    """Build and run a graph. Each input is fed to its place, since constants would be folded on the CPU."""
     names = ["/cpu:0" if place is None else f"/gpu:{place}" for place in places]
     with tf.Graph().as_default() as graph:
         feed = {}
@@ -77,6 +81,7 @@ def _run(places: Sequence[Optional[int]], work: Callable[..., Any], inputs: Sequ
 
 
 def check_matrix_product(device: Optional[int]) -> Any:
+    """Multiply two matrices."""
     left, right, expected = reference.product()
     # The product alone is cuBLAS's work. The addition needs a kernel from TensorFlow's own library.
     result = _run([device] * 2, lambda a, b: tf.matmul(a, b) + 1, [left, right])
@@ -84,6 +89,8 @@ def check_matrix_product(device: Optional[int]) -> Any:
 
 
 def check_convolution(device: Optional[int]) -> Any:
+    """Convolve a batch of images."""
+
     def convolve(images: Any, filters: Any) -> Any:
         images, filters = tf.transpose(images, [0, 2, 3, 1]), tf.transpose(filters, [2, 3, 1, 0])
         return tf.transpose(tf.nn.conv2d(images, filters, [1, 1, 1, 1], "VALID"), [0, 3, 1, 2])
@@ -98,12 +105,14 @@ def _formula(x: Any, y: Any) -> Any:
 
 
 def _compiled(x: Any, y: Any) -> Any:
+    """Compute the formula through XLA, in the way that this release has."""
     if _RELEASE >= (2, 5):
         return tf.function(_formula, jit_compile=True, autograph=False)(x, y)
     return tf.xla.experimental.compile(_formula, [x, y])[0]
 
 
 def check_compiled_kernel(device: Optional[int]) -> Any:
+    """Run a kernel that XLA compiles now, if the build has XLA."""
     if not hasattr(tf, "xla") or not getattr(tf.test, "is_built_with_xla", lambda: os.name != "nt")():
         return None
     first, second, expected = reference.formula()
@@ -111,6 +120,7 @@ def check_compiled_kernel(device: Optional[int]) -> Any:
 
 
 def all_reduce(count: int) -> Any:
+    """Sum one vector from each GPU through NCCL."""
     if os.name == "nt" or _RELEASE < (1, 13):
         return None
     vectors, expected = reference.shares(count)

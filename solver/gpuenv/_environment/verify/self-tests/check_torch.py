@@ -11,6 +11,7 @@ import versions
 
 
 def describe() -> Dict[str, Any]:
+    """Return the build's version, its CUDA and cuDNN, and the file that it was imported from."""
     return {"version": str(torch.__version__), "cuda": torch.version.cuda, "cudnn": _cudnn(), "file": torch.__file__}
 
 
@@ -20,28 +21,33 @@ def _cudnn() -> Optional[str]:
 
 
 def devices() -> List[Dict[str, Any]]:
+    """Return the name and compute capability of each GPU that PyTorch sees."""
     torch.cuda.init()
     found = [torch.cuda.get_device_properties(index) for index in range(torch.cuda.device_count())]
     return [{"name": gpu.name, "capability": f"{gpu.major}.{gpu.minor}"} for gpu in found]
 
 
 def libraries() -> Dict[str, str]:
+    """Load the CUDA libraries that PyTorch needs, and return the reason for each failure."""
     folders = [Path(torch.__file__).with_name("lib"), *(path.parent for path in loader.mapped(r"libtorch_cuda\.so"))]
     patterns = ("libtorch_cuda*.so", "libcaffe2_nvrtc.so")  # NVRTC and cuSOLVER come with parts loaded on demand
     return loader.missing(path for folder in folders for pattern in patterns for path in sorted(folder.glob(pattern)))
 
 
 def on(device: Optional[int], values: Any) -> Any:
+    """Return the values as a tensor on a GPU, or on the CPU for None."""
     return torch.tensor(values, device="cpu" if device is None else f"cuda:{device}")
 
 
 def check_matrix_product(device: Optional[int]) -> Any:
+    """Multiply two matrices."""
     left, right, expected = reference.product()
     # The product alone is cuBLAS's work. The addition needs a kernel from PyTorch's own library.
     return (on(device, left) @ on(device, right) + 1).tolist(), [[value + 1 for value in row] for row in expected]
 
 
 def check_convolution(device: Optional[int]) -> Any:
+    """Convolve a batch of images, on a GPU through cuDNN."""
     images, filters, expected = reference.convolution()
     batch = on(device, images)
     if device is not None and not torch.backends.cudnn.is_acceptable(batch):
@@ -50,6 +56,7 @@ def check_convolution(device: Optional[int]) -> Any:
 
 
 def check_compiled_kernel(device: Optional[int]) -> Any:
+    """Run a kernel that NVRTC compiles now."""
     if device is None:
         return None
     first, second, expected = reference.formula()
@@ -67,8 +74,10 @@ def _formula(x: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
 
 
 def all_reduce(count: int) -> Any:
+    """Sum one vector from each GPU through NCCL."""
     vectors, expected = reference.shares(count)
-    nccl, tensors = import_module("torch.cuda.nccl"), [on(device, vector) for device, vector in enumerate(vectors)]
+    nccl = import_module("torch.cuda.nccl")
+    tensors = [on(device, vector) for device, vector in enumerate(vectors)]
     if not nccl.is_available(tensors):
         return None
     nccl.all_reduce(tensors)

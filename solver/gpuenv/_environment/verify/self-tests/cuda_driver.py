@@ -16,6 +16,7 @@ def _library() -> Any:
 
 
 def _call(name: str, *arguments: Any) -> None:
+    """Call a function of the driver, and raise with its message if it fails."""
     status = getattr(_library(), name)(*arguments)
     if status:
         text = ctypes.c_char_p()
@@ -24,12 +25,14 @@ def _call(name: str, *arguments: Any) -> None:
 
 
 def _number(name: str, *arguments: Any) -> int:
+    """Call a function of the driver that gives an integer through its first argument."""
     value = ctypes.c_int()
     _call(name, ctypes.byref(value), *arguments)
     return value.value
 
 
 def gpus() -> List[Dict[str, Any]]:
+    """Return the name and compute capability of each visible GPU."""
     _call("cuInit", 0)
     found = []
     for index in range(_number("cuDeviceGetCount")):
@@ -49,7 +52,7 @@ def select(index: int) -> None:
 
 @contextmanager
 def uploaded(values: List[float]) -> Iterator[int]:
-    """The address of a copy in single precision on the current GPU."""
+    """Copy values to the current GPU in single precision, and give the block their address."""
     data, address = array("f", values).tobytes(), ctypes.c_uint64()
     _call("cuMemAlloc_v2", ctypes.byref(address), ctypes.c_size_t(len(data)))
     try:
@@ -61,6 +64,7 @@ def uploaded(values: List[float]) -> Iterator[int]:
 
 
 def download(address: int, count: int) -> List[float]:
+    """Copy single-precision values back from the current GPU."""
     data = (ctypes.c_float * count)()
     _call("cuCtxSynchronize")
     _call("cuMemcpyDtoH_v2", data, ctypes.c_uint64(address), ctypes.c_size_t(ctypes.sizeof(data)))

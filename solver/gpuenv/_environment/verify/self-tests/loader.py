@@ -18,13 +18,13 @@ _TOOLKIT = re.compile(
     r"lib(cu(dart|dnn|blas|fft|file|pti|rand|solver|sparse|tensor)|nccl|npp|nv(rtc|JitLink|jpeg|infer|onnxparser|shmem))"
 )
 _DRIVER = re.compile(r"(libcuda|libnvidia-[\w-]+)\.so[.\d]*: cannot open")
-_LOAD, _DYNAMIC = 1, 2
-_NEEDED, _STRTAB, _RPATH, _RUNPATH = 1, 5, 15, 29
-_VARIABLE = os.environ.get("LD_LIBRARY_PATH", "")  # ld.so read it at the start, and does not see later changes
+_LOAD, _DYNAMIC = 1, 2  # ELF's kinds of segment
+_NEEDED, _STRTAB, _RPATH, _RUNPATH = 1, 5, 15, 29  # tags of the dynamic section
+_LD_LIBRARY_PATH = os.environ.get("LD_LIBRARY_PATH", "")  # ld.so read it at the start, and does not see later changes
 
 
-def _entries(path: Path, wanted: int) -> List[str]:
-    """The strings of one kind in the dynamic section of a 64-bit little-endian ELF file."""
+def _dynamic_strings(path: Path, wanted: int) -> List[str]:
+    """Return the strings of one kind in the dynamic section of a 64-bit little-endian ELF file."""
     with path.open("rb") as file:
 
         def read(offset: int, size: int) -> bytes:
@@ -46,18 +46,23 @@ def _entries(path: Path, wanted: int) -> List[str]:
         ]
 
 
-def _folders(library: Path, tag: int) -> List[str]:
+def _search_folders(library: Path, tag: int) -> List[str]:
+    """Return the folders of a library's RPATH or RUNPATH, with $ORIGIN filled in."""
     origins = dict.fromkeys([str(library.parent), str(library.resolve().parent)])
     folders = [
-        folder.replace("${ORIGIN}", "$ORIGIN") for entry in _entries(library, tag) for folder in entry.split(":")
+        folder.replace("${ORIGIN}", "$ORIGIN")
+        for entry in _dynamic_strings(library, tag)
+        for folder in entry.split(":")
     ]
     return [folder.replace("$ORIGIN", origin) for folder in folders for origin in origins]
 
 
 def _candidates(name: str, importer: Path) -> Iterator[str]:
-    runpath, python = _folders(importer, _RUNPATH), Path(sys.executable).resolve()
-    rpath = [] if runpath else [*_folders(importer, _RPATH), *_folders(python, _RPATH)]
-    for folder in [*rpath, *(_VARIABLE.split(":") if _VARIABLE else ()), *runpath]:
+    """Yield the paths at which ld.so would look for a library that `importer` needs, in its order."""
+    runpath = _search_folders(importer, _RUNPATH)
+    python = Path(sys.executable).resolve()
+    rpath = [] if runpath else [*_search_folders(importer, _RPATH), *_search_folders(python, _RPATH)]
+    for folder in [*rpath, *(_LD_LIBRARY_PATH.split(":") if _LD_LIBRARY_PATH else ()), *runpath]:
         yield os.path.join(folder or ".", name)
     if os.path.exists("/sbin/ldconfig"):
         cache = subprocess.run(["/sbin/ldconfig", "-p"], stdout=subprocess.PIPE).stdout
@@ -67,6 +72,7 @@ def _candidates(name: str, importer: Path) -> Iterator[str]:
 
 
 def _is_loaded(name: str) -> bool:
+    """Tell whether a library of this name is in the process already."""
     try:
         ctypes.CDLL(name, os.RTLD_NOLOAD)
     except OSError:
@@ -75,6 +81,7 @@ def _is_loaded(name: str) -> bool:
 
 
 def _load(name: str, importer: Path) -> None:
+    """Load a library from where `importer` would get it, or raise OSError."""
     if not _is_loaded(name):
         path = next(filter(os.path.isfile, _candidates(name, importer)), None)
         if path is None:
@@ -83,8 +90,8 @@ def _load(name: str, importer: Path) -> None:
 
 
 def imports(library: Path) -> List[str]:
-    """The toolkit's libraries that it is linked with."""
-    return [name for name in _entries(library, _NEEDED) if _TOOLKIT.match(name)]
+    """Return the toolkit's libraries that a library is linked with."""
+    return [name for name in _dynamic_strings(library, _NEEDED) if _TOOLKIT.match(name)]
 
 
 def missing(importers: Iterable[Path], opened: Iterable[str] = ()) -> Dict[str, str]:
@@ -103,6 +110,7 @@ def missing(importers: Iterable[Path], opened: Iterable[str] = ()) -> Dict[str, 
 if sys.platform == "win32":
 
     def _modules() -> Iterator[Path]:
+        """Yield the DLLs that are loaded in this process."""
         kernel, handles, size = ctypes.WinDLL("kernel32"), (ctypes.c_void_p * 8192)(), ctypes.c_uint32()
         kernel.K32EnumProcessModules(ctypes.c_void_p(-1), handles, ctypes.sizeof(handles), ctypes.byref(size))
         name = ctypes.create_unicode_buffer(32768)
@@ -112,7 +120,7 @@ if sys.platform == "win32":
 
 
 def mapped(pattern: str = _TOOLKIT.pattern) -> List[Path]:
-    """The real paths of the libraries in this process whose names match; by default the toolkit's."""
+    """Return the real paths of the libraries in this process whose names match; by default the toolkit's."""
     if sys.platform == "win32":
         return sorted(path for path in _modules() if re.match(pattern, "lib" + path.name, re.IGNORECASE))
     if sys.platform != "linux":

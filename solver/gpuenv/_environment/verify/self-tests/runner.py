@@ -40,6 +40,7 @@ Check = Callable[[Any], Any]
 
 
 def compare(check: Check, argument: Optional[int]) -> Optional[float]:
+    """Run a check, and return its largest error, or None if it does not apply. A wrong result raises."""
     outcome = check(argument)
     if outcome is None:
         return None
@@ -50,13 +51,18 @@ def compare(check: Check, argument: Optional[int]) -> Optional[float]:
 
 
 class SelfTest:
+    """One framework's script, whose steps are written to the report. Making this imports the framework."""
+
     def __init__(self, framework: str, report: IO[str]) -> None:
-        self.framework, self.report = framework, report
+        self.framework = framework
+        self.report = report
         self.script: Any = None
         self.failed = False
         self.about = self.step("import", None, self._import)
 
     def step(self, name: str, device: Optional[int], work: Callable[[], Any]) -> Any:
+        """Do one step and report it. Return its value, or None if it failed."""
+
         def write(**fields: Any) -> None:
             self.report.write(json.dumps(dict(fields, framework=self.framework, step=name, device=device)) + "\n")
             self.report.flush()
@@ -73,29 +79,41 @@ class SelfTest:
         return value
 
     def _import(self) -> Dict[str, Any]:
+        """Import the framework's script, and return what it says of the build."""
         self.script = importlib.import_module("check_" + self.framework.replace("-", "_"))
-        needs, nccl = getattr(self.script, "NEEDS", []), hasattr(self.script, "all_reduce")
+        needs = getattr(self.script, "NEEDS", [])
+        nccl = hasattr(self.script, "all_reduce")
         return dict(self.script.describe(), needs=needs, nccl=nccl)
 
     def count_gpus(self, gpu: bool) -> int:
-        return len(self.step("devices", None, self.script.devices) or ()) if gpu and self.about["cuda"] else 0
+        """Return how many GPUs are to be tested."""
+        if not (gpu and self.about["cuda"]):
+            return 0
+        return len(self.step("devices", None, self.script.devices) or ())
 
     def checks(self) -> Dict[str, Check]:
+        """Return the script's checks, by their names in words."""
         named = vars(self.script).items()
         return {name[6:].replace("_", " "): f for name, f in named if name.startswith("check_") and callable(f)}
 
     def run(self, name: str, device: Optional[int]) -> Any:
+        """Do one check on one device, as a step."""
         return self.step(name, device, partial(compare, self.checks()[name], device))
 
     def libraries(self) -> Dict[str, Any]:
+        """Return the CUDA libraries that cannot be loaded, and the paths of those that are."""
         missing = self.script.libraries() if hasattr(self.script, "libraries") and sys.platform == "linux" else {}
         return {"missing": missing, "paths": [str(path) for path in loader.mapped()]}
 
 
 def alone(tests: Sequence[SelfTest], gpu: bool, everywhere: bool = True) -> None:
+    """Do every check of one framework: on the CPU and each GPU, or else on one device only."""
     (test,) = tests
     count = test.count_gpus(gpu)
-    for device in [None, *range(count)] if everywhere else [0 if count else None]:
+    devices = [None, *range(count)]
+    if not everywhere:
+        devices = [0 if count else None]
+    for device in devices:
         for name in test.checks():
             test.run(name, device)
     # Last, so that nothing loaded here can help a check to pass.
@@ -104,6 +122,7 @@ def alone(tests: Sequence[SelfTest], gpu: bool, everywhere: bool = True) -> None
 
 
 def together(tests: Sequence[SelfTest], gpu: bool) -> None:
+    """Do one check of each of several frameworks, which have all been imported."""
     for test in tests:
         device = 0 if test.count_gpus(gpu) else None
         # The convolution if there is one, since cuDNN is what frameworks most often disagree about.
@@ -113,6 +132,7 @@ def together(tests: Sequence[SelfTest], gpu: bool) -> None:
 
 
 def nccl(tests: Sequence[SelfTest], gpu: bool) -> None:
+    """Do one framework's all-reduce over every GPU."""
     (test,) = tests
     count = test.count_gpus(gpu)
     if count:
@@ -120,6 +140,7 @@ def nccl(tests: Sequence[SelfTest], gpu: bool) -> None:
 
 
 def main(path: str, job: str, mode: str, *frameworks: str) -> None:
+    """Import the frameworks and, if all of them can be, do the job."""
     with open(path, "w", encoding="utf-8") as report:
         tests = [SelfTest(framework, report) for framework in frameworks]
         if all(test.about for test in tests):
