@@ -1,12 +1,15 @@
-"""What the rules know about CUDA, drivers and frameworks, as plain values. `_catalog` fills them in."""
+"""What the rules know about CUDA, drivers and frameworks, as plain values. `_catalog` fills them in.
+
+Most are named tuples, because defining a dataclass takes about a millisecond of every start-up.
+"""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cache
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from gpuenv._core.model import Build, Capability, Evidence, Gpu, Host, Severity, major, matches, parse_version
 
@@ -19,8 +22,7 @@ def driver_reaches(driver: str, needed: str) -> bool:
     return have[:depth] >= need[:depth]
 
 
-@dataclass(frozen=True)
-class Toolkit:
+class Toolkit(NamedTuple):
     """One minor release of CUDA, with the drivers and GPUs that it needs."""
 
     version: str
@@ -31,8 +33,7 @@ class Toolkit:
     evidence: tuple[Evidence, ...]
 
 
-@dataclass(frozen=True)
-class Architecture:
+class Architecture(NamedTuple):
     """A generation of GPUs, such as Ampere, with the drivers that serve it."""
 
     name: str
@@ -44,8 +45,7 @@ class Architecture:
     server_cuda: str | None = None  # for a Jetson part: the first CUDA whose builds for Arm servers run on it
 
 
-@dataclass(frozen=True)
-class JetPack:
+class JetPack(NamedTuple):
     """A release of the Jetsons' software. It also stands for the later releases up to the next row."""
 
     version: str
@@ -53,13 +53,12 @@ class JetPack:
     cuda: str
 
 
-@dataclass(frozen=True)
-class Forward:
+class Forward(NamedTuple):
     """NVIDIA's forward-compatibility packages, which put a later driver's libraries on an earlier kernel module."""
 
-    branches: Mapping[str, tuple[int, ...]] = field(default_factory=dict)  # by CUDA: those that its package runs on
-    words: frozenset[str] = frozenset()  # a GPU takes them if its name has one of these
-    capabilities: tuple[Capability, ...] = ()  # or, without a name, if only such GPUs have its capability
+    branches: Mapping[str, tuple[int, ...]]  # by CUDA: those that its package runs on
+    words: frozenset[str]  # a GPU takes them if its name has one of these
+    capabilities: tuple[Capability, ...]  # or, without a name, if only such GPUs have its capability
 
     def serves(self, gpu: Gpu) -> bool:
         """Tell whether NVIDIA supports these packages on a GPU."""
@@ -68,15 +67,14 @@ class Forward:
         return not self.words.isdisjoint(re.split(r"\W+", gpu.name.lower()))
 
 
-@dataclass(frozen=True)
-class CudaFacts:
+class CudaFacts(NamedTuple):
     """NVIDIA's toolkits, architectures and JetPacks, with the look-ups that the rules need."""
 
     toolkits: tuple[Toolkit, ...]  # oldest first
     architectures: tuple[Architecture, ...]
     families: Mapping[Capability, tuple[Capability, ...]]  # the GPUs that each `f` target fits
-    jetpacks: tuple[JetPack, ...] = ()  # oldest first
-    forward: Forward = Forward()
+    jetpacks: tuple[JetPack, ...]  # oldest first
+    forward: Forward
 
     def toolkit(self, cuda: str) -> Toolkit | None:
         """Return the toolkit with a major.minor version, or None if it is not known."""
@@ -138,8 +136,7 @@ class CudaFacts:
         return next((row for row in reversed(self.jetpacks) if parse_version(row.l4t) <= parse_version(l4t)), None)
 
 
-@dataclass(frozen=True)
-class Scope:
+class Scope(NamedTuple):
     """The builds that a curated row is about. An empty field does not narrow it."""
 
     versions: str = ""
@@ -158,8 +155,7 @@ class Scope:
         return matches(build.version, self.versions)
 
 
-@dataclass(frozen=True)
-class KnownIssue:
+class KnownIssue(NamedTuple):
     """A case where the binary looks fine and the program fails. Conditions are specifiers; all must hold."""
 
     scope: Scope
@@ -176,8 +172,7 @@ class KnownIssue:
     evidence: tuple[Evidence, ...]
 
 
-@dataclass(frozen=True)
-class Constraint:
+class Constraint(NamedTuple):
     """Limits that a release needs and does not declare, such as numpy<2."""
 
     scope: Scope
@@ -186,8 +181,7 @@ class Constraint:
     evidence: tuple[Evidence, ...]
 
 
-@dataclass(frozen=True)
-class Install:
+class Install(NamedTuple):
     """What else a working environment needs. In its texts, {version}, {cuda} and {cuda_major} are the build's."""
 
     scope: Scope
@@ -229,8 +223,7 @@ class Framework:
         return (self.packages or {}).get(manager, ())
 
 
-@dataclass(frozen=True)
-class Defaults:
+class Defaults(NamedTuple):
     """What is assumed where neither the request nor the host says."""
 
     python: str

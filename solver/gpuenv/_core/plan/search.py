@@ -6,7 +6,7 @@ second, and so on. Only among stacks of the same releases do the source and the 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from itertools import groupby
@@ -126,14 +126,14 @@ def _tiers(problem: PlanProblem) -> Iterator[tuple[_Tier, bool]]:
     offered = [problem.offered(spec) for spec in request.frameworks]
     takes_any_build = host.gpus or request.cuda or (host.system == "osx" and not request.cpu)
     if not takes_any_build:
-        yield [_by_release(_conda_cpu_builds(builds)) for builds in offered], False
-        yield [_by_release(_cpu_wheels(builds)) for builds in offered], False
+        yield _tier_of(map(_conda_cpu_builds, offered)), False
+        yield _tier_of(map(_cpu_wheels, offered)), False
         return
-    yield [_by_release(builds) for builds in offered], False
+    yield _tier_of(offered), False
     if host.gpus and len(offered) > 1:  # the last resort, when neither source has all of the frameworks
         mixable = [[build for build in builds if may_mix(build, problem.facts)] for builds in offered]
         if is_mixed([build for builds in mixable for build in builds]):
-            yield [_by_release(builds) for builds in mixable], True
+            yield _tier_of(mixable), True
 
 
 def _conda_cpu_builds(builds: Sequence[Build]) -> list[Build]:
@@ -147,9 +147,12 @@ def _cpu_wheels(builds: Sequence[Build]) -> list[Build]:
     return [w for w in wheels if w.is_cpu or (w.source == "pypi" and w.version not in with_cpu_wheel)]
 
 
-def _by_release(builds: Sequence[Build]) -> list[_Builds]:
-    """Group builds that are already sorted by version."""
-    return [tuple(group) for _, group in groupby(builds, key=lambda build: parse_version(build.version))]
+def _tier_of(offered: Iterable[Sequence[Build]]) -> _Tier:
+    """Group each framework's builds, which are already sorted by version, by release."""
+    tier = []
+    for builds in offered:
+        tier.append([tuple(group) for _, group in groupby(builds, key=lambda build: parse_version(build.version))])
+    return tier
 
 
 class _Verdicts:

@@ -53,18 +53,29 @@ def _library_wheel(
     if not known:
         return None
     bounds = ",".join(specifier for pick in picks for required, specifier in pick.requirements if required == name)
-    pins = [entry.pin for entry in entries if entry.pin]
-    pins += re.findall(r"(?:^|,)==([\d.]*\d)(?=,|$)", bounds)
-    if pins:
-        return replace(known[-1], version=pins[0])
-    versions = [b.version for b in known if not b.yanked and all(entry.accepts(b.version) for entry in entries)]
-    # A bound that leaves nothing is passed over here, and reported by the rules.
-    fitting = [version for version in versions if matches(version, bounds)]
-    if fitting and library.name == CUDNN:
-        fitting = [version for version in fitting if matches(version, _stated_cudnn(picks, name))] or fitting
-    if not versions:
-        return None
-    return replace(known[-1], version=max(fitting or versions, key=parse_version))
+    preferred = _stated_cudnn(picks, name) if library.name == CUDNN else ""
+    version = _pinned_version(entries, bounds) or _newest_allowed(known, entries, bounds, preferred)
+    return replace(known[-1], version=version) if version else None
+
+
+def _pinned_version(entries: Sequence[Entry], bounds: str) -> str | None:
+    """Return the version that a file's entries pin, or else the first that the builds' `bounds` do."""
+    for entry in entries:
+        if entry.pin:
+            return entry.pin
+    found = re.search(r"(?:^|,)==([\d.]*\d)(?=,|$)", bounds)
+    return found[1] if found else None
+
+
+def _newest_allowed(builds: Sequence[Build], entries: Sequence[Entry], bounds: str, preferred: str) -> str | None:
+    """Return the newest release that a file's entries allow, within `bounds` and then `preferred` if possible.
+
+    A bound that leaves nothing is passed over here, and reported by the rules.
+    """
+    versions = [b.version for b in builds if not b.yanked and all(entry.accepts(b.version) for entry in entries)]
+    within_bounds = [version for version in versions if matches(version, bounds)]
+    best = [version for version in within_bounds if matches(version, preferred)]
+    return max(best or within_bounds or versions, key=parse_version, default=None)
 
 
 def _stated_cudnn(picks: Sequence[Pick], wheel: str) -> str:
