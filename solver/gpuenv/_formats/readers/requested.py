@@ -21,7 +21,7 @@ class RequestedFramework:
     """One framework. Without entries it was named on the command line, and is tied to no package."""
 
     framework: Framework
-    wish: FrameworkSpec  # what the command line says of it
+    spec: FrameworkSpec  # what the command line says of it
     entries: tuple[Entry, ...] = ()
     limits: tuple[Entry, ...] = ()  # from constraint files
 
@@ -33,14 +33,14 @@ class RequestedFramework:
     def label(self) -> str:
         """How a message names it."""
         if not self.entries:
-            return str(self.wish)
+            return str(self.spec)
         first = self.entries[0]
         return f"{first.name if first.url else first.text} ({first.where})"
 
     @property
     def variant(self) -> str | None:
         """The local version that is asked for, such as cu118."""
-        return next((entry.local for entry in (*self.entries, *self.limits) if entry.local), self.wish.variant)
+        return next((entry.local for entry in (*self.entries, *self.limits) if entry.local), self.spec.variant)
 
     @property
     def cuda_majors(self) -> set[int]:
@@ -59,7 +59,7 @@ class RequestedFramework:
 
     def accepts(self, version: str) -> bool:
         """Tell whether a release meets the command line, the file's entries and its constraints."""
-        return self.wish.accepts(version) and all(entry.accepts(version) for entry in (*self.entries, *self.limits))
+        return self.spec.accepts(version) and all(entry.accepts(version) for entry in (*self.entries, *self.limits))
 
 
 def judged_names(facts: Facts) -> tuple[str, ...]:
@@ -67,7 +67,7 @@ def judged_names(facts: Facts) -> tuple[str, ...]:
     return tuple(name for name in facts.names if not facts.framework(name).library)
 
 
-def stem(name: str) -> str:
+def without_device(name: str) -> str:
     """Return a package's name without a trailing -cpu or -gpu."""
     return _DEVICE.sub("", name)
 
@@ -78,7 +78,7 @@ def entries_of(framework: Framework, entries: Sequence[Entry]) -> list[Entry]:
         "conda": set(framework.names("conda")),
         "pip": set(map(canonicalize_name, framework.names("pypi"))),
     }
-    return [entry for entry in entries if names[entry.manager] & {entry.name, stem(entry.name)}]
+    return [entry for entry in entries if names[entry.manager] & {entry.name, without_device(entry.name)}]
 
 
 def wanted_from(entries: Sequence[Entry], specs: Sequence[FrameworkSpec], facts: Facts) -> list[RequestedFramework]:

@@ -71,7 +71,7 @@ def _spec_for(wanted: RequestedFramework, failed: Stack) -> FrameworkSpec:
     for build in failed.builds:
         if build.framework == name and is_exact(wanted):
             return FrameworkSpec(name, f"=={build.version}")
-    specifiers = [wanted.wish.specifier]
+    specifiers = [wanted.spec.specifier]
     specifiers += [entry.versions[-1] for entry in (*wanted.entries, *wanted.limits) if entry.versions]
     return FrameworkSpec(name, ",".join(specifier for specifier in specifiers if specifier))
 

@@ -11,7 +11,7 @@ from packaging.utils import canonicalize_name
 from gpuenv._core.model import UNKNOWN, Build, Finding, Host, parse_version
 from gpuenv._core.request import Request
 from gpuenv._formats.readers import Entry, Manifest
-from gpuenv._formats.readers.requested import RequestedFramework, stem
+from gpuenv._formats.readers.requested import RequestedFramework, without_device
 from gpuenv._operations.check.offer import (
     Offer,
     cpu_only_offer,
@@ -177,7 +177,7 @@ def _narrowed_by_names(wanted: RequestedFramework, builds: Sequence[Build], host
     conflicts = _judge_overwriting(wanted, holders, cuda_packages, cpu_packages)
     majors = wanted.cuda_majors
     # With an extra such as tensorrt[cuda12], the framework's own name is only a front for the package of that CUDA.
-    is_front = majors and all(stem(name) == wanted.framework.name for name in holders)
+    is_front = majors and all(without_device(name) == wanted.framework.name for name in holders)
     if holders and not is_front:
         offer = _held_by(wanted, holders, builds)
         return replace(offer, findings=(*conflicts, *offer.findings))
@@ -197,9 +197,9 @@ def _judge_overwriting(
     wanted: RequestedFramework, holders: Sequence[str], cuda_packages: Collection[str], cpu_packages: Collection[str]
 ) -> tuple[Finding, ...]:
     """Report packages of one framework that install the same files. `holders` are those asked for with CUDA code."""
-    stems = {stem(name) for name in holders}
+    stems = {without_device(name) for name in holders}
     # Such as onnxruntime beside onnxruntime-gpu.
-    twins = sorted({e.name for e in wanted.entries if e.name not in cuda_packages and stem(e.name) in stems})
+    twins = sorted({e.name for e in wanted.entries if e.name not in cuda_packages and without_device(e.name) in stems})
     majors = sorted(wanted.cuda_majors)
     if len(majors) > 1 or (len(holders) > 1 and majors) or (twins and "cpu" in wanted.devices):
         names = sorted([*holders, *twins]) or [f"CUDA {number}" for number in majors]
@@ -220,7 +220,7 @@ def _held_by(wanted: RequestedFramework, holders: Sequence[str], builds: Sequenc
         later = [build for build in later if parse_version(build.version) > last]
     if per_cuda := [build for build in later if build.package.startswith(f"{holders[0]}-cu")]:
         return Offer(wanted, (*own, *per_cuda), is_ambiguous=True)
-    stems = {stem(name) for name in holders}
+    stems = {without_device(name) for name in holders}
     if renamed := [build for build in later if build.package in stems]:
         message = f"The database does not know {wanted.label}, so {renamed[0].package} is judged in its place."
         return Offer(wanted, (*own, *renamed), (Finding(UNKNOWN, "warning", message),))

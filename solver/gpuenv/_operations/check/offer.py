@@ -32,7 +32,7 @@ class Offer:
 
 def is_exact(wanted: RequestedFramework) -> bool:
     """Tell whether a framework is pinned to one release."""
-    return any(entry.pin for entry in wanted.entries) or bool(re.fullmatch(r"===?[^*,]+", wanted.wish.specifier))
+    return any(entry.pin for entry in wanted.entries) or bool(re.fullmatch(r"===?[^*,]+", wanted.spec.specifier))
 
 
 def matching_builds(wanted: RequestedFramework, host: Host) -> list[Build]:
