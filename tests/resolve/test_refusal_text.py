@@ -1,4 +1,5 @@
-from gpuenv._resolve import _brief
+from gpuenv._resolve.conda.mamba_output import problem_tree, solve_failure
+from gpuenv._resolve.setbacks import abridged
 
 
 def test_a_solvers_tree_becomes_one_plain_line():
@@ -8,19 +9,20 @@ The following packages are incompatible
 │  └─ libabseil >=20240116.2;
 └─ tensorflow ==2.14.0 conflicts.
 Could not solve for environment specs"""
-    assert _brief(tree) == (
+    assert abridged(problem_tree(tree)) == (
         "The following packages are incompatible pytorch ==2.3.1 requires libabseil >=20240116.2; "
         "tensorflow ==2.14.0 conflicts."
     )
 
 
 def test_the_refrain_stays_where_it_is_all_that_was_said():
-    assert _brief("Could not solve for environment specs") == "Could not solve for environment specs"
+    refrain = "Could not solve for environment specs"
+    assert abridged(solve_failure(["numpy"], refrain, {}).message) == refrain
 
 
 def test_a_long_derivation_keeps_its_ends_and_is_cut_between_words():
     words = [f"package{number}" for number in range(200)]
-    kept = _brief(" ".join(words)).split()
+    kept = abridged(" ".join(words)).split()
     assert (kept[0], kept[-1]) == (words[0], words[-1])
     assert set(kept) - set(words) == {"[...]"}
     assert len(kept) < 80

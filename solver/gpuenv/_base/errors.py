@@ -21,28 +21,21 @@ _ADVICE = {
         "The file is not the one that was locked. If its publisher has replaced it, lock again with: gpuenv update"
     ),
 }
-# What mamba says of a broken installation, it says of any failure, and it warns of scripts in every run.
-_STOCK = r"this message repeatedly|mamba clean --all|continue to meet|issue tracker|libmamba Security Warning"
-_UNDELIVERED = "libmamba Failed to download package"
-_LINES_IN_ERROR = 12
-
-
-def error_tail(output: str) -> str:
-    """The lines of an installer that tell why it failed."""
-    output = output.rpartition("Transaction starting\n")[2]  # before it, mamba lists the packages
-    if _UNDELIVERED in output:  # while mamba gives up, the threads that it leaves running call sound files corrupt
-        messages = re.split(r"(?m)^(?=\w+ +libmamba )", output)
-        output = "".join(text for text in messages if _UNDELIVERED in text or not text.startswith("error "))
-    return "\n".join([line for line in output.splitlines() if not re.search(_STOCK, line)][-_LINES_IN_ERROR:])
 
 
 def advice_for(words: str) -> str | None:
-    """For a failure outside gpuenv."""
-    return next((fix for pattern, fix in _ADVICE.items() if re.search(pattern, words, re.IGNORECASE)), None)
+    """Return what the user can do about a failure outside gpuenv, judging by its words, or None."""
+    for pattern, fix in _ADVICE.items():
+        if re.search(pattern, words, re.IGNORECASE):
+            return fix
+    return None
 
 
 class GpuenvError(Exception):
-    """A failure that the user is told about in plain words, without a traceback."""
+    """A failure that the user is told about in plain words, without a traceback.
+
+    `status` is the command's exit status, and `code` names the failure in JSON. `fix` says what to do about it.
+    """
 
     status = 1
     code = "error"

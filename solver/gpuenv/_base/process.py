@@ -20,18 +20,23 @@ from gpuenv._base.index_config import redact
 Command = Sequence[str | Path]
 EnvironmentChanges = Mapping[str, str | None]  # to the environment; None removes a variable
 _SET_QUOTA_AND_TERMINATE = 0x101  # the rights over a process that adding it to a job takes
-_handed_down: list[int] = []
+_inherited_descriptors: list[int] = []
 
 
 @dataclass(frozen=True)
 class ProcessResult:
+    """A tool's exit status and output. Credentials have been taken out of `err`."""
+
     status: int
     out: str
     err: str
 
 
 def _decode(data: bytes) -> str:
-    """Most tools write UTF-8. Others use the locale's encoding, which on Windows is a legacy code page."""
+    """Return a tool's output as text with plain newlines.
+
+    Most tools write UTF-8. Others use the locale's encoding, which on Windows is a legacy code page.
+    """
     lines = []
     for line in data.splitlines(keepends=True):
         try:
@@ -42,7 +47,7 @@ def _decode(data: bytes) -> str:
 
 
 @contextmanager
-def _family(process: subprocess.Popen[bytes]) -> Iterator[None]:
+def _ending_descendants(process: subprocess.Popen[bytes]) -> Iterator[None]:
     """On Windows, end the descendants of a child that is given up.
 
     A venv's python.exe only starts the real one, and no folder can be moved while a program in it runs.
@@ -50,7 +55,8 @@ def _family(process: subprocess.Popen[bytes]) -> Iterator[None]:
     if sys.platform == "win32":
         import ctypes
 
-        kernel, handle = ctypes.WinDLL("kernel32"), ctypes.c_void_p
+        kernel = ctypes.WinDLL("kernel32")
+        handle = ctypes.c_void_p
         kernel.CreateJobObjectW.restype = kernel.OpenProcess.restype = handle
         job = handle(kernel.CreateJobObjectW(None, None))
         child = handle(kernel.OpenProcess(_SET_QUOTA_AND_TERMINATE, False, process.pid))
@@ -80,31 +86,39 @@ def _stop(process: subprocess.Popen[bytes]) -> None:
 
 @contextmanager
 def handing_down(descriptor: int) -> Iterator[None]:
-    """Meanwhile, children keep this file open too. Not on Windows."""
-    _handed_down.append(descriptor)
+    """Let the children that start within this block inherit an open file. Not for Windows."""
+    _inherited_descriptors.append(descriptor)
     try:
         yield
     finally:
-        _handed_down.remove(descriptor)
+        _inherited_descriptors.remove(descriptor)
 
 
 @contextmanager
 def _running(
-    command: Command, env: EnvironmentChanges, stdout: int, stderr: int | None, folder: str | Path | None
+    command: Command, env: EnvironmentChanges, *, stdout: int, stderr: int | None, folder: str | Path | None = None
 ) -> Iterator[subprocess.Popen[bytes]]:
-    # On Windows, a Python that prints to a pipe stops at the first letter that the code page lacks.
-    forced = {"PYTHONIOENCODING": "utf-8"} if os.name == "nt" else {}
-    merged = {name: value for name, value in {**os.environ, **env, **forced}.items() if value is not None}
+    """Start a child, and stop it when the block ends if it still runs."""
+    changed = {**os.environ, **env}
+    if os.name == "nt":  # there, a Python that prints to a pipe stops at the first letter that the code page lacks
+        changed["PYTHONIOENCODING"] = "utf-8"
+    merged = {name: value for name, value in changed.items() if value is not None}
     try:
         process = subprocess.Popen(
-            command, cwd=folder, env=merged, stdin=subprocess.PIPE, stdout=stdout, stderr=stderr, pass_fds=_handed_down
+            command,
+            cwd=folder,
+            env=merged,
+            stdin=subprocess.PIPE,
+            stdout=stdout,
+            stderr=stderr,
+            pass_fds=_inherited_descriptors,
         )
     except OSError as error:
         raise OutsideError(f"Cannot run {command[0]}: {error.strerror or error}.") from None
     except ValueError:
         raise InputError(f"An argument for {command[0]} holds a character that no argument can.") from None
     try:
-        with _family(process):
+        with _ending_descendants(process):
             yield process
     finally:
         _stop(process)
@@ -117,8 +131,11 @@ def capture(
     timeout: float | None = None,
     folder: str | Path | None = None,
 ) -> ProcessResult:
-    """Run quietly. Raises `subprocess.TimeoutExpired` once the child has been stopped."""
-    with _running(command, env or {}, subprocess.PIPE, subprocess.PIPE, folder) as process:
+    """Run a tool quietly, with `feed` as its input, and return its output.
+
+    After `timeout` seconds the tool is stopped, and then `subprocess.TimeoutExpired` is raised.
+    """
+    with _running(command, env or {}, stdout=subprocess.PIPE, stderr=subprocess.PIPE, folder=folder) as process:
         out, err = process.communicate(feed.encode(errors="replace"), timeout)
     return ProcessResult(process.returncode, _decode(out), redact(_decode(err)))
 
@@ -129,16 +146,18 @@ class WorkerProcess:
     def __init__(self, command: Command, env: EnvironmentChanges) -> None:
         with ExitStack() as stack:
             self._errors = stack.enter_context(tempfile.TemporaryFile())
-            self._process = stack.enter_context(_running(command, env, subprocess.PIPE, self._errors.fileno(), None))
+            running = _running(command, env, stdout=subprocess.PIPE, stderr=self._errors.fileno())
+            self._process = stack.enter_context(running)
             self.close = weakref.finalize(self, stack.pop_all().close)
 
     def ask(self, line: str) -> ProcessResult:
-        """The status is 1 if the child stopped instead."""
+        """Send a line and return the answer. If the child stopped instead, the status is 1 and `err` says why."""
         assert self._process.stdin and self._process.stdout
         with suppress(OSError):
             self._process.stdin.write(f"{line}\n".encode())
             self._process.stdin.flush()
-        if (answer := self._process.stdout.readline()).endswith(b"\n"):
+        answer = self._process.stdout.readline()
+        if answer.endswith(b"\n"):
             return ProcessResult(0, _decode(answer), "")
         self._errors.seek(0)
         return ProcessResult(1, "", redact(_decode(self._errors.read())))
@@ -157,17 +176,28 @@ def show(
     A tool that is handed credentials gets no terminal, so that they can be taken out of what it prints. Off a
     terminal, lines that start like `chatter` are not shown.
     """
-    terminal = sys.stderr.isatty() and not is_secret
     sys.stderr.flush()
-    stdout, stderr = (sys.stderr.fileno(), None) if terminal else (subprocess.PIPE, subprocess.STDOUT)
-    lines: deque[str] = deque(maxlen=200)
-    with _running(command, env or {}, stdout, stderr, folder) as process:
+    if sys.stderr.isatty() and not is_secret:
+        running = _running(command, env or {}, stdout=sys.stderr.fileno(), stderr=None, folder=folder)
+    else:
+        running = _running(command, env or {}, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, folder=folder)
+    last_lines: deque[str] = deque(maxlen=200)
+    with running as process:
         if process.stdin:
             process.stdin.close()
-        for data in process.stdout or ():
-            for line in filter(str.strip, _decode(data).splitlines(keepends=True)):
-                lines.append(redact(line))
-                if not line.startswith(chatter):
-                    sys.stderr.write(lines[-1])
+        for line in _output_lines(process):
+            last_lines.append(redact(line))
+            if not line.startswith(chatter):
+                sys.stderr.write(last_lines[-1])
         process.wait()
-    return ProcessResult(process.returncode, "", "".join(lines).strip())
+    return ProcessResult(process.returncode, "", "".join(last_lines).strip())
+
+
+def _output_lines(process: subprocess.Popen[bytes]) -> Iterator[str]:
+    """Yield the lines that a child prints to its pipe, if it has one, without the blank ones."""
+    if process.stdout is None:
+        return
+    for data in process.stdout:
+        for line in _decode(data).splitlines(keepends=True):
+            if line.strip():
+                yield line

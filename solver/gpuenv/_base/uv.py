@@ -18,13 +18,15 @@ from gpuenv._base.index_config import is_on, pip_settings, user_indexes, uv_has_
 from gpuenv._base.process import capture
 from gpuenv._base.text import can_write
 
+# These would choose packages, or skip checks, without gpuenv knowing.
 _UNSET = ("UV_TORCH_BACKEND", "UV_OVERRIDE", "UV_NO_SOURCES", "UV_PYTHON", "UV_NO_VERIFY_HASHES")
 
 
 @cache
 def _binary() -> str:
+    """Return the path of uv: that of its Python package, or else the program beside gpuenv or on PATH."""
     try:
-        from uv import find_uv_bin
+        from uv import find_uv_bin  # an optional package
 
         return find_uv_bin()
     except (ImportError, FileNotFoundError):
@@ -36,16 +38,19 @@ def _binary() -> str:
 
 
 def uv_command(*arguments: str | Path) -> list[str | Path]:
+    """Return a command line for uv that trusts the hosts that pip trusts, and downloads no Python."""
     hosts = [f"--allow-insecure-host={host}" for host in pip_settings().get("trusted-host", "").split()]
     return [_binary(), "--no-python-downloads", *hosts, *arguments]
 
 
-def _whole(number: str | None) -> str | None:
-    return found[1] if (found := re.fullmatch(r"([0-9]{1,6})(\.[0-9]*)?", number or "")) else None
+def _whole_number(setting: str | None) -> str | None:
+    """Return a numeric setting of pip's without its fraction, which uv would refuse, or None if it is no number."""
+    found = re.fullmatch(r"([0-9]{1,6})(\.[0-9]*)?", setting or "")
+    return found[1] if found else None
 
 
 def _cache_variables() -> dict[str, str]:
-    """uv does nothing without a cache. With a read-only home, it is told to use a temporary one."""
+    """Return the variable that gives uv a temporary cache if its own is read-only. It does nothing without one."""
     usual = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "uv")
     if "UV_CACHE_DIR" in os.environ or can_write(usual) or can_write(_configured_cache()):
         return {}
@@ -53,14 +58,14 @@ def _cache_variables() -> dict[str, str]:
 
 
 def uv_environment() -> dict[str, str | None]:
-    """pip's network settings, unless uv has its own; and nothing that would choose packages behind our back."""
+    """Return the changes to uv's environment: pip's network settings, unless uv has its own, and no overrides."""
     settings = pip_settings()
     wanted = {
         "SSL_CERT_FILE": settings.get("cert") or os.environ.get("REQUESTS_CA_BUNDLE"),
         "SSL_CLIENT_CERT": settings.get("client-cert"),
         "ALL_PROXY": settings.get("proxy"),
-        "UV_HTTP_TIMEOUT": _whole(settings.get("timeout") or settings.get("default-timeout")),
-        "UV_HTTP_RETRIES": _whole(settings.get("retries")),
+        "UV_HTTP_TIMEOUT": _whole_number(settings.get("timeout") or settings.get("default-timeout")),
+        "UV_HTTP_RETRIES": _whole_number(settings.get("retries")),
     }
     inherited = {name: value for name, value in wanted.items() if value and name not in os.environ}
     # With any other strategy, a higher version on a later index would displace the package of an earlier one.
@@ -68,21 +73,27 @@ def uv_environment() -> dict[str, str | None]:
 
 
 def index_variables() -> dict[str, str]:
-    """pip's indexes in uv's terms, unless uv has its own. As variables, they keep credentials off the command line."""
+    """Return pip's indexes in uv's terms, unless uv has its own. Variables keep credentials off the command line."""
     indexes = [] if uv_has_index() else user_indexes()
     if not indexes:
         return {}
     *preferred, last = indexes
-    return {"UV_INDEX": " ".join(preferred), "UV_DEFAULT_INDEX": last} if preferred else {"UV_DEFAULT_INDEX": last}
+    variables = {"UV_DEFAULT_INDEX": last}
+    if preferred:
+        variables["UV_INDEX"] = " ".join(preferred)
+    return variables
 
 
 def until(day: str | None) -> list[str]:
-    """The end of that day in UTC: uv would take a bare date in the local time zone."""
+    """Return the option that hides what was uploaded after a day in UTC. uv would take a bare date as local."""
     return [f"--exclude-newer={day}T23:59:59.999Z"] if day else []
 
 
 def index_options() -> list[str]:
-    """pip's find-links count only where they replace the index: a lock of local paths would not travel."""
+    """Return pip's `no-index` and `find-links` as uv's options.
+
+    The links count only where they replace the index: a lock of local paths would not travel.
+    """
     settings = pip_settings()
     if not is_on(settings.get("no-index")) or uv_has_index():
         return []
@@ -90,25 +101,28 @@ def index_options() -> list[str]:
 
 
 def _configured_cache() -> Path:
+    """Ask uv where its cache is."""
     return Path(capture([_binary(), "cache", "dir", "--color=never"]).out.strip())
 
 
 def cache_folder() -> Path:
+    """Return the folder that uv will download into."""
     return Path(tempfile.gettempdir()) if _cache_variables() else _configured_cache()
 
 
 @cache
 def installed_pythons() -> dict[str, tuple[str, Path]]:
-    """The ordinary CPythons on this machine: by minor version, the newest full version and its program."""
+    """Return the ordinary CPythons on this machine: by minor version, the newest full version and its program."""
     command = uv_command("python", "list", "--only-installed", "--offline", "--output-format=json")
     done = capture(command, _cache_variables())
+    entries = json.loads(done.out) if done.status == 0 else []
     found = [(".".join(map(str, sys.version_info[:3])), sys.executable)]
-    for entry in json.loads(done.out) if done.status == 0 else ():
-        if (entry["implementation"], entry["variant"]) == ("cpython", "default") and entry["path"]:
+    for entry in entries:
+        if entry["implementation"] == "cpython" and entry["variant"] == "default" and entry["path"]:
             found.append((entry["version"], entry["path"]))
-    found.sort(key=lambda item: Version(item[0]))
-    return {
-        version.rpartition(".")[0]: (version, Path(path).absolute())
-        for version, path in found
-        if not Version(version).is_prerelease
-    }
+    newest = {}
+    for version, path in sorted(found, key=lambda python: Version(python[0])):
+        if not Version(version).is_prerelease:
+            minor = version.rpartition(".")[0]
+            newest[minor] = (version, Path(path).absolute())
+    return newest

@@ -167,7 +167,7 @@ class Locker:
 
     def _check_same_projects(self, lock: Lock, request: Request, resolvers: Resolvers) -> None:
         if earlier := self._earlier_lock(lock.platform):
-            check_same_projects(earlier, lock, request, resolvers.conda, resolvers.shelf.finder)
+            check_same_projects(earlier, lock, request, resolvers.conda, resolvers.source_metadata.finder)
 
     def _resolvers(
         self, request: Request, host: Host, python: str, builds: Sequence[Build], preferred: PreferredPins, pins: Pins

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections import deque
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from packaging.utils import canonicalize_name
@@ -13,31 +14,48 @@ from gpuenv._core.lock import Package
 from gpuenv._core.model import Finding
 from gpuenv._core.request import Request, conda_name
 from gpuenv._core.rules import Stack
+from gpuenv._resolve.closure import resolve_closure
 from gpuenv._resolve.resolvers import Resolvers
 
 
-def with_tools(
+def resolve_with_tools(
     toolings: Sequence[Tooling], stack: Stack, python: str, request: Request, resolvers: Resolvers
 ) -> tuple[list[Package], tuple[Finding, ...]]:
-    """A tool that the request names itself is taken as it is asked for there."""
-    named = set(map(conda_name, (*request.conda, *request.pip)))
+    """Return the packages of an environment with the first tooling that resolves, and that tooling's findings.
+
+    A tool that the request names itself is taken as it is asked for there.
+    """
+    requested = {conda_name(spec) for spec in (*request.conda, *request.pip)}
     refusals: list[Refused] = []
-    waiting = list(toolings)
+    waiting = deque(toolings)
     while waiting:
-        tooling = waiting.pop(0)
-        conda, pip = ([s for s in specs if conda_name(s) not in named] for specs in (tooling.conda, tooling.pypi))
-        asked = replace(request, conda=(*request.conda, *conda), pip=(*request.pip, *pip))
-        left_out = {name: version for name, version in tooling.left_out.items() if name not in named}
+        tooling = waiting.popleft()
+        conda_tools = _unrequested(tooling.conda, requested)
+        pip_tools = _unrequested(tooling.pypi, requested)
+        with_tools = replace(request, conda=(*request.conda, *conda_tools), pip=(*request.pip, *pip_tools))
+        left_out = {name: version for name, version in tooling.left_out.items() if name not in requested}
         try:
-            return resolvers.resolve(stack, python, asked, left_out), tooling.findings
+            return resolve_closure(stack, python, with_tools, resolvers, left_out=left_out), tooling.findings
         except Refused as refusal:
-            if not refusals and toolings[1:]:
-                resolvers.resolve(stack, python, request)  # if the tools are not to blame, no others will help
+            if not refusals and len(toolings) > 1:
+                # This raises if the tools are not to blame, in which case no others will help.
+                resolve_closure(stack, python, request, resolvers)
             refusals.append(refusal)
-            # A solver names what it could install before what it could not.
-            spare = {str(canonicalize_name(conda_name(spec))): spec for spec in conda if spec in tooling.spare}
-            blamed = [spare[name] for name in refusal.causes.conflicting if name in spare]
-            if blamed:
-                waiting.insert(0, tooling.without(blamed[-1]))
+            if spare := _last_blamed([spec for spec in conda_tools if spec in tooling.spare], refusal):
+                waiting.appendleft(tooling.without(spare))
     # The last way asks for the least, so what it lacks is truly lacking.
     raise refusals[-1]
+
+
+def _unrequested(specs: Sequence[str], requested: Collection[str]) -> list[str]:
+    """Return the specs whose packages are not among the requested ones."""
+    return [spec for spec in specs if conda_name(spec) not in requested]
+
+
+def _last_blamed(specs: Sequence[str], refusal: Refused) -> str | None:
+    """Return the spec that comes last among a refusal's causes, since that is one that the solver gave up on."""
+    by_name: dict[str, str] = {canonicalize_name(conda_name(spec)): spec for spec in specs}
+    for name in reversed(refusal.causes.conflicting):
+        if name in by_name:
+            return by_name[name]
+    return None

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion
 
 from gpuenv._base.errors import Causes, Refused
@@ -171,7 +172,8 @@ class Pins:
                 narrowed = _with_pin(narrowed, pin, name)
         for pin, package in unmet:
             if _is_met(pin, package) is False:
-                raise Refused(f"{package.name} {package.version} {package.build} is needed.")
+                causes = Causes(conflicting=(canonicalize_name(package.name),))
+                raise Refused(f"{package.name} {package.version} {package.build} is needed.", causes=causes)
         if not applied:
             return packages
         return conda_closure([parse_conda_spec(spec).name for spec in specs], packages)

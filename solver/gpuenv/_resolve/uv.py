@@ -4,12 +4,10 @@ from __future__ import annotations
 
 import json
 import os
-import re
 import sys
 import tempfile
 import tomllib
-import zipfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -27,22 +25,17 @@ from gpuenv._core.model import Host
 from gpuenv._core.runtime_requirements import split_requirement
 from gpuenv._resolve import uv_output
 from gpuenv._resolve.indexes.finder import Finder
+from gpuenv._resolve.stand_ins import StandIn, is_stand_in
 from gpuenv._resolve.tags import WheelRanker, uv_platform
 
-_STAND_IN = "-0gpuenv-py3-none-any.whl"
 _ALWAYS_FROM_CONDA = {"pip", "setuptools", "wheel", "packaging"}  # they come with its Python
-
-
-class StandIn(NamedTuple):
-    """An empty wheel: uv checks other packages' bounds against it, and follows only these requirements from it."""
-
-    name: str
-    version: str
-    requires: tuple[str, ...] = ()
+_LockEntry = dict[str, Any]  # a package in the pylock.toml that uv writes
 
 
 @dataclass(frozen=True)
 class WheelQuery:
+    """What uv is asked to resolve."""
+
     requirements: tuple[str, ...]
     python: str  # as exact as it is known
     constraints: tuple[str, ...] = ()
@@ -57,180 +50,29 @@ class WheelQuery:
     offers: tuple[StandIn, ...] = ()  # releases beside those of the index
 
 
-def _write(folder: Path, stand_in: StandIn) -> str:
-    """Gives the requirement that stands for the file."""
-    name, version, requires = stand_in
-    stem = f"{name.replace('-', '_')}-{version}"
-    extras = {extra for text in requires for extra in re.findall(r"""extra == ["']([^"']+)""", text)}
-    lines = ["Metadata-Version: 2.1", f"Name: {name}", f"Version: {version}"]
-    lines += [*(f"Provides-Extra: {extra}" for extra in sorted(extras)), *(f"Requires-Dist: {r}" for r in requires)]
-    folder.mkdir(exist_ok=True)
-    path = folder / f"{stem}{_STAND_IN}"
-    with zipfile.ZipFile(path, "w") as wheel:
-        wheel.writestr(f"{stem}.dist-info/METADATA", "\n".join([*lines, ""]))
-        wheel.writestr(f"{stem}.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n")
-        wheel.writestr(f"{stem}.dist-info/RECORD", "".join(f"{member},,\n" for member in wheel.namelist()))
-    return f"{name} @ {path.as_uri()}"
+class _UvResolution(NamedTuple):
+    """The result of one successful run of uv."""
 
-
-def is_stand_in(package: Package) -> bool:
-    return package.url.endswith(_STAND_IN)
-
-
-def _preferences(versions: Mapping[str, str]) -> str:
-    """uv keeps the versions that it finds in its output file, where it can."""
-    rows = (f"[[packages]]\nname = {json.dumps(name)}\nversion = {json.dumps(v)}" for name, v in versions.items())
-    return "\n".join(['lock-version = "1.0"', 'created-by = "gpuenv"', *rows, ""])
-
-
-def _project(query: WheelQuery) -> str:
-    labels = {url: f"publisher-{number}" for number, url in enumerate(dict.fromkeys(query.indexes.values()))}
-    lines = ["[project]", f'name = "{uv_output.ROOT_PROJECT}"', 'version = "0"']
-    lines += [f"dependencies = {json.dumps(query.requirements, ensure_ascii=False)}", "[tool.uv.sources]"]
-    lines += [f"{json.dumps(name)} = {{ index = {json.dumps(labels[url])} }}" for name, url in query.indexes.items()]
-    for url, label in labels.items():
-        lines += ["[[tool.uv.index]]", f'name = "{label}"', f"url = {json.dumps(url)}", "explicit = true"]
-    return "\n".join(lines)
-
-
-def _files(entry: dict[str, Any]) -> list[dict[str, Any]]:
-    return list(entry.get("wheels") or filter(None, [entry.get("archive")]))
-
-
-def _compile(
-    query: WheelQuery, host: Host, finder: Finder, indexed: frozenset[str]
-) -> tuple[list[dict[str, Any]], str]:
-    """Run uv once. Supplied packages get stand-ins, except those in `indexed`, whose real metadata is needed."""
-    with tempfile.TemporaryDirectory(prefix="gpuenv-") as temporary:
-        folder = Path(temporary)
-        pins = [
-            f"{name}=={version}" if name in indexed else _write(folder, StandIn(name, version))
-            for name, version in query.supplied.items()
-        ]
-        pins += [_write(folder, stand_in) for stand_in in query.fixed]
-        for stand_in in query.offers:
-            _write(folder / "offers", stand_in)
-        if query.preferred:
-            (folder / "pylock.toml").write_text(_preferences(query.preferred), encoding="utf-8")
-        (folder / "pyproject.toml").write_text(_project(query), encoding="utf-8")
-        (folder / "constraints.txt").write_text("\n".join([*query.constraints, *pins, ""]), encoding="utf-8")
-        options, variables = finder.uv_settings(folder)
-        command = uv_command(
-            *("pip", "compile", folder / "pyproject.toml", "--constraints", folder / "constraints.txt"),
-            *("--format=pylock.toml", "--no-header", "--color=never", "--only-binary=:all:"),
-            f"--python={sys.executable}",  # uv wants some interpreter, though nothing is built
-            f"--python-version={query.python}",
-            f"--python-platform={uv_platform(host, query.glibc)}",
-            f"--output-file={folder / 'pylock.toml'}",
-            *([f"--find-links={(folder / 'offers').as_uri()}"] if query.offers else []),
-            *options,
-            *until(query.as_of),
-            # A publisher's index may state no upload times, and what comes from it has been chosen by its date.
-            *(f"--exclude-newer-package={name}=false" for name in query.indexes if query.as_of),
-        )
-        # The user's constraints are in the query, and gpuenv's own guard must not hold the packages that it locks.
-        variables |= {"MACOSX_DEPLOYMENT_TARGET": host.macos, "UV_CONSTRAINT": None, "UV_FIND_LINKS": None}
-        done = capture(command, {**uv_environment(), **variables})
-    if done.status == 0:
-        entries = list(tomllib.loads(done.out).get("packages", ()))
-        for wheel in (wheel for entry in entries for wheel in _files(entry) if "url" not in wheel):
-            wheel["url"] = Path(os.path.abspath(folder / wheel["path"])).as_uri()
-        return entries, done.err
-    raise uv_output.failure(done.err, query.indexes.values())
-
-
-def _package(entry: dict[str, Any], ranker: WheelRanker) -> Package:
-    for wheel in entry.get("wheels", ()):  # those that an index links to
-        note_link(wheel["url"])
-    wheels = {file_name(wheel["url"]): (anonymous(wheel["url"]).partition("#")[0], wheel) for wheel in _files(entry)}
-    name = ranker.best(list(wheels))
-    if name is None:
-        causes = Causes(conflicting=(entry["name"],))
-        raise Refused(f"{entry['name']} {entry.get('version', '')} has no wheel for this host.", causes=causes)
-    url, wheel = wheels[name]
-    package = Package(entry["name"], name.split("-")[1], "pip", url, wheel.get("hashes", {}).get("sha256"))
-    return replace(package, size=wheel.get("size"), uploaded=str(wheel.get("upload-time", "")))
-
-
-def _written_addresses(query: WheelQuery) -> dict[str, str]:
-    """Return the addresses by which the query names wheels, as they are to be locked."""
-    stand_ins = (*query.fixed, *query.offers)
-    addresses: dict[str, str] = {}
-    for text in (*(text for one in stand_ins for text in one.requires), *query.constraints, *query.requirements):
-        requirement = Requirement(text) if "://" in text else None
-        if requirement and requirement.url and "://" in requirement.url:
-            address, mark, parameters = set_aside(requirement.url).partition("#")[0].partition("?")
-            folder, _, file = address.rpartition("/")
-            # A file's name is no secret, and whoever reads the lock needs it.
-            addresses[canonicalize_name(requirement.name)] = f"{folder}/{filled_in(file)}{mark}{parameters}"
-    return addresses
-
-
-def _with_secrets(query: WheelQuery, finder: Finder) -> WheelQuery:
-    """Give the addresses in a query what uv needs to fetch them."""
-
-    def with_secret(text: str) -> str:
-        requirement = Requirement(text) if "://" in text else None
-        if requirement is None or not (requirement.url or "").startswith(("http://", "https://")):
-            return text
-        requirement.url = finder.download_address(requirement.name, requirement.url or "", None)
-        return str(requirement)
-
-    def ready(texts: tuple[str, ...]) -> tuple[str, ...]:
-        return tuple(map(with_secret, texts))
-
-    return replace(
-        query,
-        requirements=ready(query.requirements),
-        constraints=ready(query.constraints),
-        fixed=tuple(one._replace(requires=ready(one.requires)) for one in query.fixed),
-        offers=tuple(one._replace(requires=ready(one.requires)) for one in query.offers),
-    )
-
-
-def _checked_compile(
-    query: WheelQuery, host: Host, finder: Finder, indexed: frozenset[str]
-) -> tuple[list[dict[str, Any]], str]:
-    """Run uv, and stop if a package that it took or missed may be a stranger's. Nothing has been built by then."""
-    placed = {*query.indexes, *(one.name for one in query.fixed), *_written_addresses(query)}
-    while True:
-        try:
-            entries, warnings = _compile(query, host, finder, indexed)
-        except Refused as refusal:
-            causes = refusal.causes
-            missing = {*causes.missing, *(name for name, _ in causes.missing_versions)} - placed
-            if finder.check(set(causes.conflicting) - placed - {"python"}):
-                continue
-            for name in missing:
-                finder.files_of(name)  # which stops at a sign-in page, where uv sees a project without files
-            raise
-        names = {entry["name"] for entry in entries} - placed
-        if finder.check(names):
-            continue
-        for entry in entries:
-            if entry["name"] in names - set(query.supplied):
-                files = [file_name(file["url"]) for file in _files(entry)]
-                finder.check_taken(entry["name"], [file for file in files if not file.endswith(_STAND_IN)])
-        for name in sorted(names & set(query.supplied) - _ALWAYS_FROM_CONDA):
-            if finder.is_bound_elsewhere(name):
-                message = f"{name} has an index of its own, and conda's {name} would take its place."
-                raise Refused(message, causes=Causes(conflicting=(name,)))
-        return entries, warnings
+    entries: list[_LockEntry]
+    lacking_extras: set[str]  # the packages that do not have an extra that was asked of them
 
 
 def resolve_wheels(query: WheelQuery, host: Host, finder: Finder) -> list[Package]:
-    """The closure of the requirements, less what is supplied. Raises `Refused` or `Unreachable`."""
-    written, query = _written_addresses(query), _with_secrets(query, finder)
-    indexed: frozenset[str] = frozenset()
+    """Return the closure of a query's requirements, less what is supplied. Raises `Refused` or `Unreachable`."""
+    written = _written_addresses(query)
+    query = _with_secrets(query, finder)
+    from_index: set[str] = set()
     while True:
-        entries, warnings = _checked_compile(query, host, finder, indexed)
+        resolution = _compile_without_namesakes(query, host, finder, from_index)
         # A stand-in has no extras. For fsspec[http], only the real release says what pip must add to conda's fsspec.
-        lacking = uv_output.packages_without_extra(warnings) & set(query.supplied) - indexed
-        if not lacking:
+        more = (resolution.lacking_extras & set(query.supplied)) - from_index
+        if not more:
             break
-        indexed |= lacking
-    ranker, packages = WheelRanker(host, query.python), []
-    for entry in entries:
+        from_index |= more
+
+    ranker = WheelRanker(host, query.python)
+    packages = []
+    for entry in resolution.entries:
         if entry["name"] in query.supplied:
             continue
         package = _package(entry, ranker)
@@ -249,4 +91,206 @@ def check_build_requirements(requirements: Sequence[str], *, python: str, host: 
 
 
 def requirement_names(requirements: Sequence[str]) -> list[str]:
+    """Return the canonical name of each requirement."""
     return [split_requirement(text)[0] for text in requirements]
+
+
+# ---- Addresses in a query
+
+
+def _written_addresses(query: WheelQuery) -> dict[str, str]:
+    """Return the addresses by which the query names wheels, as they are to be locked."""
+    texts: list[str] = []
+    for stand_in in (*query.fixed, *query.offers):
+        texts += stand_in.requires
+    texts += [*query.constraints, *query.requirements]
+    addresses: dict[str, str] = {}
+    for requirement in (Requirement(text) for text in texts if "://" in text):
+        if requirement.url and "://" in requirement.url:
+            address, mark, parameters = set_aside(requirement.url).partition("#")[0].partition("?")
+            folder, _, file = address.rpartition("/")
+            # A file's name is no secret, and whoever reads the lock needs it.
+            addresses[canonicalize_name(requirement.name)] = f"{folder}/{filled_in(file)}{mark}{parameters}"
+    return addresses
+
+
+def _with_secrets(query: WheelQuery, finder: Finder) -> WheelQuery:
+    """Give the addresses in a query what uv needs to fetch them."""
+
+    def fetchable(texts: Sequence[str]) -> tuple[str, ...]:
+        return tuple(_with_secret(text, finder) for text in texts)
+
+    return replace(
+        query,
+        requirements=fetchable(query.requirements),
+        constraints=fetchable(query.constraints),
+        fixed=tuple(stand_in._replace(requires=fetchable(stand_in.requires)) for stand_in in query.fixed),
+        offers=tuple(stand_in._replace(requires=fetchable(stand_in.requires)) for stand_in in query.offers),
+    )
+
+
+def _with_secret(text: str, finder: Finder) -> str:
+    """Return a requirement with the credentials for its address, if it names one on the web."""
+    if "://" not in text:
+        return text
+    requirement = Requirement(text)
+    if not requirement.url or not requirement.url.startswith(("http://", "https://")):
+        return text
+    requirement.url = finder.download_address(requirement.name, requirement.url, None)
+    return str(requirement)
+
+
+# ---- Running uv
+
+
+def _compile_without_namesakes(
+    query: WheelQuery, host: Host, finder: Finder, from_index: Collection[str]
+) -> _UvResolution:
+    """Run uv, and stop if a package that it took or missed may be a stranger's. Nothing has been built by then.
+
+    uv runs again whenever `finder.check` has changed where a package is looked for.
+    """
+    placed = {*query.indexes, *(stand_in.name for stand_in in query.fixed), *_written_addresses(query)}
+    while True:
+        try:
+            resolution = _compile(query, host, finder, from_index)
+        except Refused as refusal:
+            causes = refusal.causes
+            if finder.check(set(causes.conflicting) - placed - {"python"}):
+                continue
+            for name in {*causes.missing, *(name for name, _ in causes.missing_versions)} - placed:
+                finder.files_of(name)  # which stops at a sign-in page, where uv sees a project without files
+            raise
+        entries = [entry for entry in resolution.entries if entry["name"] not in placed]
+        if not finder.check({entry["name"] for entry in entries}):
+            _check_origins(entries, query.supplied, finder)
+            return resolution
+
+
+def _check_origins(entries: Sequence[_LockEntry], supplied: Collection[str], finder: Finder) -> None:
+    """Stop if a package would come from another place than the one that it is bound to."""
+    for entry in entries:
+        if entry["name"] not in supplied:
+            files = [file_name(wheel["url"]) for wheel in _wheels(entry)]
+            finder.check_taken(entry["name"], [file for file in files if not is_stand_in(file)])
+    for name in sorted(entry["name"] for entry in entries):
+        if name in supplied and name not in _ALWAYS_FROM_CONDA and finder.is_bound_elsewhere(name):
+            message = f"{name} has an index of its own, and conda's {name} would take its place."
+            raise Refused(message, causes=Causes(conflicting=(name,)))
+
+
+def _compile(query: WheelQuery, host: Host, finder: Finder, from_index: Collection[str]) -> _UvResolution:
+    """Run `uv pip compile` once. `from_index` are the supplied packages whose real metadata is needed."""
+    with tempfile.TemporaryDirectory(prefix="gpuenv-") as temporary:
+        folder = Path(temporary)
+        arguments = _write_inputs(query, from_index, folder)
+        index_options, index_variables = finder.uv_settings(folder)
+        command = uv_command("pip", "compile", *arguments, *_target_options(query, host), *index_options)
+        env = {
+            **uv_environment(),
+            **index_variables,
+            "MACOSX_DEPLOYMENT_TARGET": host.macos,
+            # The user's constraints are in the query, and gpuenv's own guard must not hold the packages that it locks.
+            "UV_CONSTRAINT": None,
+            "UV_FIND_LINKS": None,
+        }
+        done = capture(command, env)
+    if done.status != 0:
+        raise uv_output.failure(done.err, query.indexes.values())
+    entries = list(tomllib.loads(done.out).get("packages", ()))
+    for entry in entries:
+        for wheel in _wheels(entry):
+            if "url" not in wheel:  # uv gives a local file by its path from the output file
+                wheel["url"] = Path(os.path.abspath(folder / wheel["path"])).as_uri()
+    return _UvResolution(entries, uv_output.packages_without_extra(done.err))
+
+
+def _write_inputs(query: WheelQuery, from_index: Collection[str], folder: Path) -> list[str | Path]:
+    """Write a query into a folder as uv's input files, and return the arguments that name them and the output."""
+    constraints = list(query.constraints)
+    for name, version in query.supplied.items():
+        constraints.append(f"{name}=={version}" if name in from_index else StandIn(name, version).write(folder))
+    constraints += [stand_in.write(folder) for stand_in in query.fixed]
+    (folder / "constraints.txt").write_text("\n".join([*constraints, ""]), encoding="utf-8")
+    (folder / "pyproject.toml").write_text(_project_file(query), encoding="utf-8")
+    if query.preferred:  # uv keeps the versions that it finds in its output file, where it can
+        (folder / "pylock.toml").write_text(_earlier_output(query.preferred), encoding="utf-8")
+
+    arguments: list[str | Path] = [folder / "pyproject.toml", "--constraints", folder / "constraints.txt"]
+    arguments += [f"--output-file={folder / 'pylock.toml'}", "--format=pylock.toml", "--no-header", "--color=never"]
+    if query.offers:
+        for stand_in in query.offers:
+            stand_in.write(folder / "offers")
+        arguments.append(f"--find-links={(folder / 'offers').as_uri()}")
+    return arguments
+
+
+def _target_options(query: WheelQuery, host: Host) -> list[str]:
+    """Return the options that say which wheels may be taken: for which Python and platform, and up to which day."""
+    options = [
+        "--only-binary=:all:",
+        f"--python={sys.executable}",  # uv wants some interpreter, though nothing is built
+        f"--python-version={query.python}",
+        f"--python-platform={uv_platform(host, query.glibc)}",
+    ]
+    if query.as_of:
+        options += until(query.as_of)
+        # A publisher's index may state no upload times, and what comes from it has been chosen by its date.
+        options += [f"--exclude-newer-package={name}=false" for name in query.indexes]
+    return options
+
+
+def _project_file(query: WheelQuery) -> str:
+    """Return a pyproject.toml with a query's requirements, and with the packages that are bound to an index."""
+    labels = {url: f"publisher-{number}" for number, url in enumerate(dict.fromkeys(query.indexes.values()))}
+    lines = [
+        "[project]",
+        f'name = "{uv_output.ROOT_PROJECT}"',
+        'version = "0"',
+        f"dependencies = {json.dumps(query.requirements, ensure_ascii=False)}",
+        "[tool.uv.sources]",
+    ]
+    for name, url in query.indexes.items():
+        lines.append(f"{json.dumps(name)} = {{ index = {json.dumps(labels[url])} }}")
+    for url, label in labels.items():
+        lines += ["[[tool.uv.index]]", f'name = "{label}"', f"url = {json.dumps(url)}", "explicit = true"]
+    return "\n".join(lines)
+
+
+def _earlier_output(versions: Mapping[str, str]) -> str:
+    """Return a pylock.toml that holds just these versions."""
+    lines = ['lock-version = "1.0"', 'created-by = "gpuenv"']
+    for name, version in versions.items():
+        lines += ["[[packages]]", f"name = {json.dumps(name)}", f"version = {json.dumps(version)}"]
+    return "\n".join(lines) + "\n"
+
+
+# ---- Reading uv's result
+
+
+def _wheels(entry: _LockEntry) -> list[dict[str, Any]]:
+    """Return an entry's wheels. uv calls one that was asked for by its address an archive."""
+    if entry.get("wheels"):
+        return list(entry["wheels"])
+    return [entry["archive"]] if "archive" in entry else []
+
+
+def _package(entry: _LockEntry, ranker: WheelRanker) -> Package:
+    """Return the package for an entry, with the wheel that suits the host best."""
+    for wheel in entry.get("wheels", ()):  # those that an index links to
+        note_link(wheel["url"])
+    wheels = {file_name(wheel["url"]): wheel for wheel in _wheels(entry)}
+    best = ranker.best(list(wheels))
+    if best is None:
+        message = f"{entry['name']} {entry.get('version', '')} has no wheel for this host."
+        raise Refused(message, causes=Causes(conflicting=(entry["name"],)))
+    wheel = wheels[best]
+    return Package(
+        name=entry["name"],
+        version=best.split("-")[1],
+        manager="pip",
+        url=anonymous(wheel["url"]).partition("#")[0],
+        sha256=wheel.get("hashes", {}).get("sha256"),
+        size=wheel.get("size"),
+        uploaded=str(wheel.get("upload-time", "")),
+    )

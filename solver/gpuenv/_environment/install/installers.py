@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from gpuenv._base.credentials import authenticated, variables_in
-from gpuenv._base.errors import InputError, OutsideError, advice_for, error_tail
+from gpuenv._base.errors import InputError, OutsideError, advice_for
 from gpuenv._base.index_config import redact
 from gpuenv._base.prefix import activated, python_in, site_packages
 from gpuenv._base.process import EnvironmentChanges, ProcessResult, show
@@ -23,6 +23,7 @@ from gpuenv._core.origins import Origins
 from gpuenv._environment.install.offline_folder import DownloadedFolder
 from gpuenv._environment.install.recorded_secrets import forget_conda_secrets, forget_wheel_secrets
 from gpuenv._resolve.conda import Conda
+from gpuenv._resolve.conda.mamba_output import error_tail
 
 if TYPE_CHECKING:
     from gpuenv._resolve.indexes.finder import Finder

@@ -16,7 +16,7 @@ from typing import Any
 
 import zstandard
 
-from gpuenv._base import limits as _limits
+from gpuenv._base import limits
 from gpuenv._base.atomic import replace_file
 from gpuenv._base.credentials import anonymous, file_name
 from gpuenv._base.errors import OutsideError
@@ -28,54 +28,20 @@ from gpuenv._catalog.database.layers import cache_folder
 from gpuenv._core.lock import Package
 
 _FRESH_FOR = 24 * 3600  # seconds; a channel's maintainers still mend the dependencies of old packages
-
-
-def _unpacked(packed: bytes, url: str) -> bytes:
-    """Measured first, so that a bomb takes no memory."""
-    size, stream = 0, zstandard.ZstdDecompressor().stream_reader(io.BytesIO(packed))
-    while chunk := stream.read(_limits.MIB):
-        _limits.check_archive(f"the index of {redact(url)}", len(packed), size := size + len(chunk))
-        if size > _limits.CHANNEL:
-            raise _limits.too_large(f"The index of {redact(url)}", _limits.CHANNEL)
-    return zstandard.ZstdDecompressor().stream_reader(io.BytesIO(packed)).read(size)
-
-
-def _repodata(url: str, settings: Mapping[str, str]) -> bytes:
-    if folder := local_path(url):
-        return read_bytes(folder / "repodata.json", _limits.CHANNEL) if folder.is_dir() else b"{}"
-    with closing(HttpClient(settings)) as client:
-        response, data = client.read(f"{url}/repodata.json.zst", _limits.CHANNEL, {})
-        if response.ok:
-            return _unpacked(data, url)
-        response, data = client.read(f"{url}/repodata.json", _limits.CHANNEL, {})
-    if not response.ok and response.status_code != 404:  # a channel need not have every platform
-        raise refusal(url, response)
-    return data if response.ok else b"{}"
-
-
-def _until(repodata: Any, day: str) -> dict[str, Any]:
-    """A package without a time is from before conda recorded one."""
-    end = (datetime.fromisoformat(day).replace(tzinfo=UTC) + timedelta(days=1)).timestamp()
-
-    def is_of_then(record: dict[str, Any]) -> bool:
-        made = record.get("timestamp") or 0
-        return bool((made / 1000 if made > 1e11 else made) < end)
-
-    return {
-        kind: {name: record for name, record in repodata.get(kind, {}).items() if is_of_then(record)}
-        for kind in ("packages", "packages.conda")
-    }
+_MILLISECONDS_FROM = 1e11  # an index gives times in seconds or in milliseconds, and a larger number is the latter
 
 
 class DatedChannels:
+    """Local copies of some channels' indexes, without the packages that were built after a day."""
+
     def __init__(self, addresses: Sequence[str], platform: str, day: str, settings: Mapping[str, str]) -> None:
-        """`addresses` are those of the channels, without a platform."""
+        """`addresses` are those of the channels, without a platform. `settings` are for the network."""
         home = cache_folder().with_name("channels-as-of")
         if not can_write(home):
             self._scratch = tempfile.TemporaryDirectory(prefix="gpuenv-")
             home = Path(self._scratch.name)
-        self._origins: dict[str, str] = {}
-        self.urls = []
+        self.urls: list[str] = []  # of the copies, in the order of the channels
+        self._origins: dict[str, str] = {}  # each channel's address, by the name of its copy's folder
         for address in addresses:
             name = f"{day}-{hashlib.sha256(anonymous(address).encode()).hexdigest()[:12]}"
             self._origins[name] = anonymous(address)
@@ -83,17 +49,62 @@ class DatedChannels:
             for subdir in (platform, "noarch"):
                 copy = home / name / subdir / "repodata.json"
                 if not copy.exists() or time.time() - copy.stat().st_mtime > _FRESH_FOR:
-                    self._copy(f"{address}/{subdir}", day, copy, settings)
-
-    @staticmethod
-    def _copy(url: str, day: str, copy: Path, settings: Mapping[str, str]) -> None:
-        try:
-            dated = {"info": {"subdir": copy.parent.name}, **_until(json.loads(_repodata(url, settings)), day)}
-        except (ValueError, TypeError, AttributeError, RecursionError, zstandard.ZstdError) as error:
-            raise OutsideError(f"The index of {redact(url)} is not valid: {error}.") from None
-        replace_file(copy, json.dumps(dated).encode())
+                    _write_copy(f"{address}/{subdir}", day, copy, settings)
 
     def restored(self, package: Package) -> Package:
-        """With the address that it has in its real channel."""
+        """Return a package from one of the copies with the address that it has in its real channel."""
         name, subdir = package.url.split("/")[-3:-1]
         return replace(package, url=f"{self._origins[name]}/{subdir}/{file_name(package.url)}")
+
+
+def _write_copy(url: str, day: str, copy: Path, settings: Mapping[str, str]) -> None:
+    """Write the index of a channel's folder as it was at the end of a day."""
+    try:
+        sections = _packages_until(json.loads(_read_index(url, settings)), day)
+    except (ValueError, TypeError, AttributeError, RecursionError, zstandard.ZstdError) as error:
+        raise OutsideError(f"The index of {redact(url)} is not valid: {error}.") from None
+    replace_file(copy, json.dumps({"info": {"subdir": copy.parent.name}, **sections}).encode())
+
+
+def _read_index(url: str, settings: Mapping[str, str]) -> bytes:
+    """Return the JSON index of a channel's folder. A channel need not have every platform, and then it is empty."""
+    if folder := local_path(url):
+        return read_bytes(folder / "repodata.json", limits.CHANNEL) if folder.is_dir() else b"{}"
+    with closing(HttpClient(settings)) as client:
+        response, data = client.read(f"{url}/repodata.json.zst", limits.CHANNEL, {})
+        if response.ok:
+            return _decompressed(data, url)
+        response, data = client.read(f"{url}/repodata.json", limits.CHANNEL, {})
+    if response.ok:
+        return data
+    if response.status_code == 404:
+        return b"{}"
+    raise refusal(url, response)
+
+
+def _decompressed(packed: bytes, url: str) -> bytes:
+    """Return the content of a compressed index. It is measured first, so that a bomb takes no memory."""
+    stream = zstandard.ZstdDecompressor().stream_reader(io.BytesIO(packed))
+    size = 0
+    while chunk := stream.read(limits.MIB):
+        size += len(chunk)
+        limits.check_archive(f"the index of {redact(url)}", len(packed), size)
+        if size > limits.CHANNEL:
+            raise limits.too_large(f"The index of {redact(url)}", limits.CHANNEL)
+    return zstandard.ZstdDecompressor().stream_reader(io.BytesIO(packed)).read(size)
+
+
+def _packages_until(index: Any, day: str) -> dict[str, Any]:
+    """Return an index's sections of packages, without those built after a day in UTC."""
+    end = (datetime.fromisoformat(day).replace(tzinfo=UTC) + timedelta(days=1)).timestamp()
+    sections = {}
+    for section in ("packages", "packages.conda"):
+        records = index.get(section, {})
+        sections[section] = {name: record for name, record in records.items() if _build_time(record) < end}
+    return sections
+
+
+def _build_time(record: Mapping[str, Any]) -> float:
+    """Return when a package was built, in seconds. One without a time is from before conda recorded it."""
+    timestamp: float = record.get("timestamp") or 0
+    return timestamp / 1000 if timestamp > _MILLISECONDS_FROM else timestamp

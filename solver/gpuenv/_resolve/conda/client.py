@@ -21,7 +21,6 @@ from gpuenv._base.errors import (
     Refused,
     Unreachable,
     advice_for,
-    error_tail,
 )
 from gpuenv._base.index_config import redact
 from gpuenv._base.process import Command, ProcessResult, show
@@ -39,7 +38,7 @@ from gpuenv._resolve.conda.backends import (
     unreachable,
 )
 from gpuenv._resolve.conda.mamba_backend import mamba_environment
-from gpuenv._resolve.conda.mamba_output import REPETITIONS
+from gpuenv._resolve.conda.mamba_output import REPETITIONS, error_tail
 
 if TYPE_CHECKING:
     from gpuenv._resolve.conda.as_of import DatedChannels

@@ -23,6 +23,10 @@ _UNSOLVABLE = "Could not solve for environment specs"
 # A line of libmamba's tree of problems: a package, and what is said of it.
 _BRANCH = re.compile(r"(?m)[├└]─ (?:\S*::)?([\w.+-]+)(.*)$")
 _RETRIES = 3  # mamba's, for one download
+# mamba gives its advice for a broken installation after any failure, and warns of scripts in every run.
+_BOILERPLATE = r"this message repeatedly|mamba clean --all|continue to meet|issue tracker|libmamba Security Warning"
+_FAILED_DOWNLOAD = "libmamba Failed to download package"
+_LINES_IN_ERROR = 12
 
 
 def log_text(stderr: str, answer: Mapping[str, Any]) -> str:
@@ -61,6 +65,17 @@ def other_failure(program: str, status: int, log: str) -> GpuenvError:
     index = re.search(r"(https?://[^\s'\"\[\]]+)/[\w-]+/repodata", redact(reason))
     where = anonymous(index[1]) if index else None
     return unreachable(reason or f"{program} ended with status {status}", where=where)
+
+
+def error_tail(output: str) -> str:
+    """Return the last lines of any installer's output, without what mamba prints beside the cause of a failure."""
+    output = output.rpartition("Transaction starting\n")[2]  # before it, mamba lists the packages
+    if _FAILED_DOWNLOAD in output:
+        # While mamba gives up, the threads that it leaves running call sound files corrupt.
+        messages = re.split(r"(?m)^(?=\w+ +libmamba )", output)
+        output = "".join(text for text in messages if _FAILED_DOWNLOAD in text or not text.startswith("error "))
+    lines = [line for line in output.splitlines() if not re.search(_BOILERPLATE, line)]
+    return "\n".join(lines[-_LINES_IN_ERROR:])
 
 
 def _causes(tree: str) -> Causes:

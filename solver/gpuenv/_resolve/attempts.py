@@ -1,0 +1,232 @@
+"""Trying each choice of a plan in turn, until the resolvers deliver one that passes the audit."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from gpuenv._base.credentials import anonymous
+from gpuenv._base.errors import Causes, InputError, Refused, Unreachable
+from gpuenv._catalog.toolchain.packages import SourceEnvironment, Tooling, build_tools
+from gpuenv._core.lock import Lock, Package
+from gpuenv._core.model import Build, Finding, Host, verdict_of
+from gpuenv._core.nvidia.package_names import is_of_stack
+from gpuenv._core.plan import Plan
+from gpuenv._core.request import Request, conda_name
+from gpuenv._core.rules import Stack
+from gpuenv._core.rules.audit import audit
+from gpuenv._formats.readers.origins import project_bindings
+from gpuenv._resolve import constraints, extra_packages
+from gpuenv._resolve.candidates import StackCandidate, stack_candidates
+from gpuenv._resolve.hashes import with_hashes_and_sizes
+from gpuenv._resolve.preferences import PreferredPins
+from gpuenv._resolve.resolvers import Resolvers
+from gpuenv._resolve.setbacks import Setbacks, abridged
+from gpuenv._resolve.tool_packages import resolve_with_tools
+
+_PYTHONS_TRIED = 3  # for each candidate
+_REFUSALS_ALLOWED = 40
+
+
+@dataclass(frozen=True)
+class Resolved:
+    """A lock for one host, the builds in it, and what the user should know of them."""
+
+    lock: Lock
+    stack: Stack
+    findings: tuple[Finding, ...]
+
+
+def resolve(plan: Plan, among: Sequence[str], resolvers: Resolvers, progress: Callable[[str], None]) -> Resolved:
+    """Lock the best choice of a plan that can be had. `among` are the frameworks that extra packages may bring in."""
+    request = _with_source_code(plan.problem.request, resolvers)
+    plan = replace(plan, problem=replace(plan.problem, request=request))
+    preferred = resolvers.preferred
+    # With builds to keep from an earlier lock, it is no loss that the plan's own choice is not taken.
+    planned = plan.choice.stack.builds if plan.choice and not preferred.builds else ()
+    setbacks = Setbacks(planned)
+    extras = extra_packages.survey(request, _pythons_in_order(plan, preferred), resolvers)
+
+    for candidate in stack_candidates(plan, extras, among, resolvers, setbacks):
+        if setbacks.refusal_count >= _REFUSALS_ALLOWED:
+            break
+        resolved = _try_candidate(candidate, plan, resolvers, setbacks, progress)
+        if resolved is None:
+            continue
+        lock, stack = resolved.lock, resolved.stack
+        findings = (
+            *plan.context,
+            *resolved.findings,
+            *setbacks.findings(stack),
+            *extra_packages.frameworks_held_back(request, extras, planned, stack, resolvers.database),
+            *extra_packages.extras_held_back(request, extras, stack, locked=lock.packages, earlier=preferred.packages),
+            *_source_build_findings(lock, preferred),
+        )
+        return Resolved(_completed(lock, resolvers), stack, findings)
+    raise setbacks.error(request.sources)
+
+
+def resolve_for_source(
+    request: Request, wanted: SourceEnvironment, resolvers: Resolvers, progress: Callable[[str], None]
+) -> Resolved:
+    """Lock the environment that builds a framework. Its stack is what is to be built there."""
+    resolvable = _with_source_code(request, resolvers)
+    pythons = sorted(wanted.pythons, key=lambda python: python != resolvers.preferred.python)
+    reasons = []
+    for python in pythons[:_PYTHONS_TRIED]:
+        progress(f"Resolving the tools that build {wanted.build.framework} {wanted.build.version} for Python {python}")
+        try:
+            packages, tool_findings = resolve_with_tools(wanted.toolings, Stack(()), python, resolvable, resolvers)
+        except Refused as refusal:
+            reasons.append(f"With Python {python}: {abridged(refusal.message)}")
+            continue
+        lock = _completed(_as_lock(request, wanted.host, python, packages, resolvers), resolvers)
+        return Resolved(lock, Stack((wanted.build,), python, wanted.cudnn), (*wanted.findings, *tool_findings))
+    raise Refused(f"The build tools could not be locked. {reasons[0]}")
+
+
+def _pythons_in_order(plan: Plan, preferred: PreferredPins) -> list[str]:
+    """Return the Pythons that the request allows: the earlier lock's first, then those of the plan's choice."""
+    of_choice = plan.choice.pythons if plan.choice else ()
+    pythons = dict.fromkeys([*of_choice, *plan.problem.pythons_for(())])
+    return sorted(pythons, key=lambda python: python != preferred.python)
+
+
+def _with_source_code(request: Request, resolvers: Resolvers) -> Request:
+    """Read the source code that is named by its place, and return the request with it among the `--pip` packages.
+
+    From here on each is a package with a single release, which `resolvers.located` holds.
+    """
+    source_metadata = resolvers.source_metadata
+    by_address = [canonicalize_name(conda_name(spec)) for spec in request.pip if Requirement(spec).url]
+    bound = [binding.name for binding in request.origins.bindings if binding.index]
+    packages = source_metadata.located(request.code, [*by_address, *bound])
+
+    # Two projects may take one requirement from the same place, each with extras of its own.
+    distinct: dict[tuple[str, str], Package] = {}
+    for package in packages:
+        distinct.setdefault((package.name, package.url), package)
+    for name, count in Counter(name for name, _ in distinct).items():
+        if count > 1:
+            raise InputError(f"{name} is asked for from {count} places.", "Keep one of them.")
+    resolvers.located = tuple(distinct.values())
+    source_metadata.finder.bind(project_bindings(source_metadata.target, source_metadata.finder.publishers))
+
+    requirements = list(request.pip)
+    for place, package in zip(request.code, packages, strict=False):  # the packages of their requirements follow
+        requirements.append(f"{package.name}[{','.join(place.extras)}]" if place.extras else package.name)
+    return replace(request, pip=tuple(requirements))
+
+
+def _try_candidate(
+    candidate: StackCandidate, plan: Plan, resolvers: Resolvers, setbacks: Setbacks, progress: Callable[[str], None]
+) -> Resolved | None:
+    """Resolve a candidate with its best Pythons in turn. If none works, note why in `setbacks` and return None."""
+    builds, pythons = candidate.choice.stack.builds, candidate.choice.pythons
+    availability = resolvers.availability
+    tried = 0
+    for python in pythons:
+        if tried == _PYTHONS_TRIED:
+            break
+        if availability.first_absent(builds, python):
+            continue
+        tried += 1
+        if setbacks.is_known_to_fail(candidate.request, python, builds):
+            continue
+        progress(f"Resolving {candidate} for Python {python}")
+        try:
+            return _resolve_and_audit(candidate, python, plan, resolvers)
+        except Refused as refusal:
+            resolvers.learn_from(refusal, builds)
+            if not availability.first_absent(builds, python):
+                blamed = constraints.blamed_builds(builds, refusal.causes, resolvers.database)
+                setbacks.note_conflict(candidate.request, python, blamed)
+                setbacks.note_refusal(f"{candidate} for Python {python}", refusal)
+        except Unreachable as error:
+            publisher = _publisher_at(error.where, builds, resolvers)
+            # Every other candidate needs conda's channels too, and the user's own index if there are --pip packages.
+            if error.manager == "conda" or (publisher is None and candidate.request.pip):
+                raise
+            setbacks.unreachable[publisher or "pypi"] = error
+            return None
+    absent = [availability.first_absent(builds, python) for python in pythons]
+    if all(absent) and absent[0]:
+        setbacks.absent.append(absent[0])
+    return None
+
+
+def _publisher_at(index: str | None, builds: Sequence[Build], resolvers: Resolvers) -> str | None:
+    """Return the name of the source that serves one of the builds from this index, if there is one."""
+    for build in builds:
+        if index in constraints.wheel_indexes([build], resolvers.indexes).values():
+            return build.source
+    return None
+
+
+def _resolve_and_audit(candidate: StackCandidate, python: str, plan: Plan, resolvers: Resolvers) -> Resolved:
+    """Resolve a candidate with one Python. Raises `Refused` too if the result would not run, or has other builds."""
+    database = resolvers.database
+    chosen = replace(candidate.choice.stack, python=python)
+    toolings = [Tooling()]
+    if candidate.request.build_tools:
+        toolings = build_tools(chosen.builds, resolvers.host, database, has_conda=resolvers.conda is not None)
+    packages, tool_findings = resolve_with_tools(toolings, chosen, python, candidate.request, resolvers)
+    lock = _as_lock(plan.problem.request, plan.host, python, packages, resolvers)
+
+    delivered, findings = audit(lock, [build.framework for build in chosen.builds], plan.problem.host, database)
+    if verdict_of(findings) == "fails":
+        errors = " ".join(finding.message for finding in findings if finding.severity == "error")
+        judged = tuple(canonicalize_name(package.name) for package in packages if is_of_stack(package.name, database))
+        raise Refused(errors, causes=Causes(conflicting=judged))
+    if _releases(delivered) != _releases(chosen):
+        raise Refused(f"The resolver delivered another build. {' '.join(finding.message for finding in findings)}")
+    return Resolved(lock, delivered, (*findings, *candidate.findings, *tool_findings))
+
+
+def _releases(stack: Stack) -> list[tuple[str, str | None]]:
+    """Return the version and the CUDA of each of a stack's builds."""
+    return [(build.version, build.cuda) for build in stack.builds]
+
+
+def _as_lock(request: Request, host: Host, python: str, packages: Sequence[Package], resolvers: Resolvers) -> Lock:
+    """Return the lock of some resolved packages."""
+    channels = resolvers.conda.channels if resolvers.conda else ()
+    return Lock(
+        platform=host.platform,
+        python=python,
+        packages=tuple(packages),
+        channels=tuple(map(anonymous, channels)),
+        request=request,
+        hosts=(host,),
+    )
+
+
+def _completed(lock: Lock, resolvers: Resolvers) -> Lock:
+    """Return a lock with every hash, and with the size of its downloads.
+
+    A package that has not changed keeps the address that it was locked with, whichever mirror is configured now.
+    """
+    earlier = {package.identity: package for package in resolvers.preferred.packages if not package.source}
+    packages = []
+    sizes: Counter[str] = Counter()
+    for package in with_hashes_and_sizes(lock.packages, resolvers.source_metadata.finder.addresses):
+        sizes[package.manager] += package.size or 0
+        if unchanged := earlier.get(package.identity):
+            packages.append(replace(unchanged, url=anonymous(unchanged.url), size=package.size))
+        else:
+            packages.append(package)
+    return replace(lock, packages=tuple(packages), sizes=tuple(sorted(sizes.items())))
+
+
+def _source_build_findings(lock: Lock, preferred: PreferredPins) -> Iterator[Finding]:
+    """Yield a note for each new package that will be compiled against a framework."""
+    has_tools = lock.request and lock.request.build_tools
+    fix = None if has_tools else "If it compiles CUDA code, add --build-tools."
+    for package in lock.packages:
+        if package.source and package.source.against and package not in preferred.packages:
+            message = f"{package.name} {package.version} will be built against {', '.join(package.source.against)}."
+            yield Finding("built-from-source", "info", f"{message} Its own GPU code is not judged or tested.", fix)
