@@ -98,6 +98,13 @@ def test_pdms_and_pixis_tables_say_where_a_package_comes_from(venv_user, registr
     assert place in (venv_user.project / "environment.yml").read_text()
 
 
+def test_a_pdm_source_without_an_address_is_not_replaced_by_the_main_index(venv_user, registry):
+    registry.wheel("acme", "99.0")
+    source = '[[tool.pdm.source]]\nname = "team"\ninclude_packages = ["acme"]\n'
+    write(venv_user.project, {"pyproject.toml": f'[project]\ndependencies = ["torch>=90", "acme"]\n{source}'})
+    assert "PDM's source team" in venv_user("lock", "--file", "pyproject.toml", *WHEELS, status=2).text
+
+
 @pytest.mark.parametrize("channel", ["team/pytorch", "team/nvidia", "team/conda-forge", "pytorch"])
 def test_channel_named_like_public(mamba_user, registry, channel):
     registry.conda("acme", "99.0")

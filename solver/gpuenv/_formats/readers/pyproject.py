@@ -77,6 +77,11 @@ def _open_project(folder: Path, target: MarkerEnvironment) -> _Pyproject:
         raise InputError(f"{path} is not valid TOML: {error}.") from None
 
 
+def _from_unknown_place(entry: Entry, description: str) -> Entry:
+    """Return an entry whose place the file does not lead to. It can be judged, and whoever installs it must stop."""
+    return replace(entry, text=f"{entry.name} @ {description}", is_source=True, written="")
+
+
 def _with_indexes(manifest: Manifest, project: _Pyproject) -> Manifest:
     """Add the indexes that serve any package."""
     addresses: dict[str, list[str]] = {"first": [], "along": [], "last": [], "flat": []}
@@ -240,8 +245,7 @@ class _Pyproject:
             for folder in self._workspace._members():
                 if _open_project(folder, self.target).name == entry.name:
                     return place_entry(entry.name, str(folder), entry.where, editable=True)
-        # Judging the file needs no folder, so it is for whoever installs it to stop.
-        return replace(entry, text=f"{entry.name} @ its workspace", is_source=True, written="")
+        return _from_unknown_place(entry, "its workspace")
 
     # ---- Where packages come from
 
@@ -299,6 +303,8 @@ class _Pyproject:
         """Return an entry as it comes from one source."""
         if place := self._place_in(source, entry):
             return replace(place, extras=entry.extras)
+        if "unknown" in source:
+            return _from_unknown_place(entry, source["unknown"])
         if "index-url" in source:
             return self._from_index(entry, ToolIndex(source["index-url"]))
         label = source.get("index") or source.get("source")

@@ -1,7 +1,8 @@
 """The sources and indexes in the `[tool]` tables of a pyproject.toml, of uv, Poetry, PDM and pixi, in one form.
 
 A *source* says where one package comes from. It has the keys of uv's `[tool.uv.sources]` or of a Poetry dependency,
-or `index-url` for an index without a name, or `requirement` for a line such as `-e acme @ file:///...`.
+or `index-url` for an index without a name, `requirement` for a line such as `-e acme @ file:///...`, or `unknown` for
+a place that the file names without an address.
 """
 
 from __future__ import annotations
@@ -68,13 +69,13 @@ def _pdm_sources(pdm: Table, names: Iterable[str]) -> Table:
     sources: Table = {}
     known = list(names)
     for index in pdm.get("source", ()):
-        if "url" not in index:  # its address is in the user's own settings for PDM
-            continue
+        # An index without an address has it in the user's own settings for PDM.
+        source = {"index": index["name"]} if index.get("url") else {"unknown": f"PDM's source {index['name']}"}
         for pattern in map(canonicalize_name, index.get("include_packages", ())):
             # A dependency's dependency that only a glob covers is left to the check for namesakes.
             matching = [name for name in known if fnmatchcase(name, pattern)] if "*" in pattern else [pattern]
             for name in matching:
-                sources.setdefault(name, {"index": index["name"]})
+                sources.setdefault(name, source)
     for group in table_at(pdm, "dev-dependencies").values():
         for line in group:
             if named := re.match(r"(?:-e\s+)?([\w.-]+)\s*(?:\[[^\]]*\])?\s*@\s|.*[#&]egg=([\w.-]+)", line):
@@ -163,7 +164,7 @@ def _pdm_indexes(tables: list[Table]) -> list[ToolIndex]:
     """Return PDM's sources, which it searches along with PyPI. One that is called pypi takes PyPI's place."""
     indexes = []
     for table in tables:
-        if "url" not in table:
+        if not table.get("url"):
             continue
         is_default = table.get("name") == "pypi"
         index = ToolIndex(
