@@ -3,6 +3,7 @@ import pytest
 from gpuenv._base.credentials import anonymous, authenticated, file_name
 from gpuenv._base.errors import InputError
 from gpuenv._base.text import clean_pasted, decode, read_text
+from gpuenv._resolve.sdists.project import SourceTree
 
 HOST, TOKEN = "repo.example.org", "ab-0123456789abcdef"
 
@@ -94,3 +95,9 @@ def test_a_pasted_file_keeps_its_lines_and_its_own_characters():
 def test_pasted_output_loses_its_markup():
     pasted = "<pre>^[[31mError\x07[0m:&nbsp;“a&lt;b&gt;” \u2013v<br>\uff11</pre>"
     assert clean_pasted(pasted, is_output=True) == 'Error: "a<b>" -v\n1'
+
+
+def test_a_setup_script_may_be_in_a_legacy_encoding(tmp_path):
+    script = "# coding: latin-1\n# Zoë\nsetup(name='a', setup_requires=['cython'])\n"
+    (tmp_path / "setup.py").write_bytes(script.encode("latin-1"))
+    assert "cython" in SourceTree(tmp_path, "a").build_requires

@@ -60,6 +60,7 @@ def test_the_bad_field_is_named(part, message):
 @pytest.mark.parametrize(
     ("data", "message"),
     [
+        ({"\ud800": 1}, "file: '\\ud800' is not valid Unicode."),
         ([], "file must be a table of fields, not a list."),
         ({"a - at `$.b[7]": 1}, "file: 'a - at `$.b[7]' is not a field of this table."),
     ],

@@ -92,9 +92,12 @@ def read_bytes(path: str | Path, limit: int = _limits.TEXT) -> bytes:
         raise InputError(f"Cannot read {path}: {getattr(error, 'strerror', None) or error}.") from None
 
 
-def read_text(path: str | Path, limit: int = _limits.TEXT) -> str:
-    """Read and decode a file that the user named; `-` is standard input."""
-    return decode(read_bytes(path, limit), "Standard input" if path == "-" else path)
+def read_text(path: str | Path, limit: int = _limits.TEXT, *, errors: str = "strict") -> str:
+    """Read and decode a file that the user named; `-` is standard input.
+
+    Another program's file that is only searched, and may be in any encoding, is read with `errors="replace"`.
+    """
+    return decode(read_bytes(path, limit), "Standard input" if path == "-" else path, errors)
 
 
 def clean_pasted(text: str, *, is_output: bool = False) -> str:

@@ -126,6 +126,8 @@ def validate(
         return convert(data)
     except msgspec.ValidationError as failure:
         raise error(_describe(failure, data, convert, where), fix) from None
+    except UnicodeEncodeError as failure:  # JSON can spell half a surrogate pair, which msgspec cannot look at
+        raise error(f"{where}: {failure.object[:80]!a} is not valid Unicode.", fix) from None
 
 
 def _parse_field(field_type: Any, value: object) -> object:

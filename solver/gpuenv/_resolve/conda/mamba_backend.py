@@ -105,7 +105,8 @@ def _written_addresses(files: Sequence[str]) -> list[str]:
     """Return the URLs in mamba's settings as the user wrote them. micromamba masks credentials in all it prints."""
     lines = []
     for file in files:
-        lines += [line for line in read_text(file).splitlines() if not line.lstrip().startswith("#")]
+        text = read_text(file, errors="replace")
+        lines += [line for line in text.splitlines() if not line.lstrip().startswith("#")]
     for name, value in os.environ.items():
         if re.fullmatch(r"(CONDA|MAMBA)_CHANNEL(S|_ALIAS)", name):
             lines.append(value)
