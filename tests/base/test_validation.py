@@ -6,16 +6,17 @@ import pytest
 from msgspec import Meta, Struct
 
 from gpuenv._base.errors import DatabaseError
-from gpuenv._base.validation import FieldError, Parsed, matching, one_of, validate
+from gpuenv._base.validation import FieldError, Parsed, matching, one_of, parse_keys, validate
 
 
 class Part(Struct, forbid_unknown_fields=True):
     kind: Parsed[str, one_of(("a", "b"))]
     size: Parsed[int, int] | None = None
     tags: Annotated[tuple[str, ...], Meta(min_length=1)] = ("new",)
-    counts: dict[Parsed[str, matching("[a-z]+", "a word")], dict[str, int]] = {}
+    counts: dict[str, dict[str, int]] = {}
 
     def __post_init__(self):
+        parse_keys("counts", self.counts, matching("[a-z]+", "a word"))
         if self.kind == "b" and self.size is None:
             raise FieldError("size", "is needed for b")
 

@@ -17,7 +17,7 @@ from __future__ import annotations
 import json
 import re
 from bisect import bisect_left
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import msgspec
@@ -26,6 +26,7 @@ from gpuenv._base.errors import InputError
 from gpuenv._base.text import printable
 
 T = TypeVar("T")
+V = TypeVar("V")
 _Location = Sequence[str | int]  # the keys and list indexes that lead from the top of a document to one value
 
 # msgspec gives the place of an error only inside its message, and writes `[...]` for any key of a dict.
@@ -62,7 +63,8 @@ else:
     class Parsed:
         """`Parsed[T, parse]` annotates a field that is text in the file and `parse(text)`, a `T`, in the model.
 
-        `parse` raises ValueError to refuse the text.
+        `parse` raises ValueError to refuse the text. Do not use this for the keys of a dict, which older releases of
+        msgspec let through unparsed: call `parse_keys` in the model's `__post_init__`.
         """
 
         def __class_getitem__(cls, arguments):
@@ -70,15 +72,16 @@ else:
             return _ParsedType("Parsed", (), {"parse": staticmethod(parse)})
 
 
-__all__ = ["FieldError", "Parsed", "matching", "one_of", "validate"]
+__all__ = ["FieldError", "Parsed", "matching", "one_of", "parse_keys", "validate"]
 
 
 class FieldError(ValueError):
     """Raised by a model's `__post_init__` to blame one field, as in `FieldError("cuda", "is missing")`."""
 
-    def __init__(self, field: str, problem: str) -> None:
+    def __init__(self, field: str, problem: str, *, key: str | None = None) -> None:
+        """`key` narrows the blame to one entry of a field that is a dict."""
         super().__init__(f"'{field}' {problem}")
-        self.field = field
+        self.location = [field] if key is None else [field, key]
         self.problem = problem
 
 
@@ -103,6 +106,17 @@ def matching(pattern: str, description: str) -> Callable[[str], str]:
         return text
 
     return parse
+
+
+def parse_keys(field: str, table: Mapping[str, V], parse: Callable[[str], T]) -> dict[T, V]:
+    """Return a dict field with its keys parsed, or raise a FieldError that names the bad key."""
+    parsed = {}
+    for key, value in table.items():
+        try:
+            parsed[parse(key)] = value
+        except ValueError as error:
+            raise FieldError(field, f"is invalid: {error}", key=key) from None
+    return parsed
 
 
 def validate(
@@ -160,9 +174,8 @@ def _describe(
         value = _value_at(data, location)
     except (LookupError, TypeError, AttributeError):  # what looked like a place was text quoted from the file
         return f"{where} is invalid: {printable(str(failure))}."
-    field, problem = _reword(message["problem"], failure.__cause__, value)
-    if field is not None:
-        location.append(field)
+    inner, problem = _reword(message["problem"], failure.__cause__, value)
+    location += inner
 
     labels: list[str] = []
     for step in location:
@@ -183,21 +196,21 @@ def _describe(
     return f"{', '.join([str(where), *labels])}: {subject} {problem}."
 
 
-def _reword(problem: str, cause: BaseException | None, value: object) -> tuple[str | None, str]:
-    """Return the field of `value` that is to blame, or None if `value` itself is, and the problem in our words."""
+def _reword(problem: str, cause: BaseException | None, value: object) -> tuple[list[str], str]:
+    """Return the keys that lead to the bad part of `value`, if any, and the problem in our words."""
     if isinstance(cause, FieldError):
-        return cause.field, cause.problem
+        return cause.location, cause.problem
     if isinstance(cause, ValueError):
-        return None, f"is invalid: {problem.rstrip('.')}"
+        return [], f"is invalid: {problem.rstrip('.')}"
     if found := re.fullmatch(r"Object missing required field `(.*)`", problem):
-        return found[1], "is missing"
+        return [found[1]], "is missing"
     if found := re.fullmatch(r"Object contains unknown field `(.*)`", problem, re.DOTALL):
-        return found[1], "is not a field of this table"
+        return [found[1]], "is not a field of this table"
     if problem == "Expected `array` of length >= 1":
-        return None, "is missing or empty"
+        return [], "is missing or empty"
     if found := re.fullmatch(r"Expected `(\w+)(?: \| null)?`(?:, got `\w+`)?", problem):
-        return None, f"must be {_TYPE_NAMES.get(found[1], found[1])}, not {_show(value)}"
-    return None, f"is invalid: {problem}"
+        return [], f"must be {_TYPE_NAMES.get(found[1], found[1])}, not {_show(value)}"
+    return [], f"is invalid: {problem}"
 
 
 def _show(value: object) -> str:

@@ -6,28 +6,30 @@ from importlib.resources.abc import Traversable
 
 from msgspec import field
 
-from gpuenv._base.validation import Parsed, one_of
+from gpuenv._base.validation import Parsed, one_of, parse_keys
 from gpuenv._catalog.database.schema import (
     CitedRow,
     ComputeCapability,
     MatrixFile,
     MinorVersion,
     NonEmpty,
-    SourceName,
     VersionText,
     read_matrix,
 )
 from gpuenv._core.facts import Architecture, CudaFacts, Defaults, Forward, JetPack, Toolkit
-from gpuenv._core.model import major, parse_version
+from gpuenv._core.model import SOURCES, major, parse_version
 
-_DriverBySystem = dict[Parsed[str, one_of(("linux", "win"))], VersionText]
+_check_system = one_of(("linux", "win"))
 
 
 class _FloorRow(CitedRow):
     """The oldest driver that runs every release of a CUDA major, by minor-version compatibility."""
 
     major: int
-    driver: _DriverBySystem = field(default_factory=dict)
+    driver: dict[str, VersionText] = field(default_factory=dict)  # by system
+
+    def __post_init__(self) -> None:
+        parse_keys("driver", self.driver, _check_system)
 
 
 class _ToolkitRow(CitedRow):
@@ -36,7 +38,10 @@ class _ToolkitRow(CitedRow):
     version: MinorVersion
     ptx: MinorVersion
     oldest: ComputeCapability
-    driver: _DriverBySystem = field(default_factory=dict)
+    driver: dict[str, VersionText] = field(default_factory=dict)  # by system
+
+    def __post_init__(self) -> None:
+        parse_keys("driver", self.driver, _check_system)
 
     def to_toolkit(self, floor: _FloorRow | None) -> Toolkit:
         # A major without a floor has no minor-version compatibility: each release needs its own driver.
@@ -114,7 +119,10 @@ class _DefaultsFile(MatrixFile):
     python: MinorVersion
     glibc: MinorVersion
     macos: MinorVersion
-    indexes: dict[SourceName, str] = field(default_factory=dict)
+    indexes: dict[str, str] = field(default_factory=dict)  # by source
+
+    def __post_init__(self) -> None:
+        parse_keys("indexes", self.indexes, one_of(SOURCES))
 
 
 def load_cuda(file: Traversable) -> CudaFacts:

@@ -9,7 +9,7 @@ from importlib.resources.abc import Traversable
 from msgspec import field
 from packaging.requirements import Requirement
 
-from gpuenv._base.validation import FieldError, Parsed, matching
+from gpuenv._base.validation import FieldError, Parsed, matching, parse_keys
 from gpuenv._catalog.database.schema import (
     CitedRow,
     CitedScopedRow,
@@ -46,7 +46,7 @@ def _template(check: Callable[[str], object]) -> Callable[[str], str]:
 
 
 _Targets = Parsed[frozenset[CodeTarget], parse_targets]
-_Identifier = Parsed[str, matching(r"[^\W\d]\w*", "a plain name")]
+_check_identifier = matching(r"[^\W\d]\w*", "a plain name")
 
 
 class _BuildRow(CitedRow):
@@ -149,8 +149,12 @@ class _InstallRow(CitedScopedRow):
     extra: str | None = None
     extra_is_rare: bool = False
     omit: tuple[str, ...] = ()
-    variables: dict[_Identifier, Parsed[str, _template(str)]] = field(default_factory=dict)
-    modules: dict[_Identifier, str] = field(default_factory=dict)
+    variables: dict[str, Parsed[str, _template(str)]] = field(default_factory=dict)
+    modules: dict[str, str] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        parse_keys("variables", self.variables, _check_identifier)
+        parse_keys("modules", self.modules, _check_identifier)
 
     def to_install(self) -> Install:
         return Install(

@@ -14,7 +14,7 @@ from typing import NamedTuple
 from msgspec import field as struct_field
 from packaging.version import Version
 
-from gpuenv._base.validation import FieldError, Parsed
+from gpuenv._base.validation import FieldError, Parsed, parse_keys
 from gpuenv._catalog.database.schema import (
     MatrixFile,
     MatrixTable,
@@ -29,7 +29,7 @@ from gpuenv._catalog.database.schema import (
     field_error,
     read_matrix,
 )
-from gpuenv._core.model import Build, CodeTarget, Evidence, major, matches, parse_targets, parse_version
+from gpuenv._core.model import Build, Evidence, major, matches, parse_targets, parse_version
 from gpuenv._core.nvidia.required_targets import Counts, required_code
 
 
@@ -195,17 +195,20 @@ class _LibraryEntry(MatrixTable):
     """A `MeasuredLibrary` as the file has it."""
 
     name: str
-    code: dict[Parsed[frozenset[CodeTarget], parse_targets], int] = struct_field(default_factory=dict)
+    code: dict[str, int] = struct_field(default_factory=dict)  # how many fat binaries hold each set of targets
     imports: _Words | None = None
     toolkit: MinorVersion | None = None
     glibc: MinorVersion | None = None
 
     def __post_init__(self) -> None:
-        if any(not targets or count < 1 for targets, count in self.code.items()):
+        if any(not targets or count < 1 for targets, count in self._counts()):
             raise FieldError("code", "must name targets and count at least one fat binary")
 
+    def _counts(self) -> Counts:
+        return tuple(parse_keys("code", self.code, parse_targets).items())
+
     def to_library(self) -> MeasuredLibrary:
-        return MeasuredLibrary(self.name, tuple(self.code.items()), self.imports or (), self.toolkit, self.glibc)
+        return MeasuredLibrary(self.name, self._counts(), self.imports or (), self.toolkit, self.glibc)
 
 
 class _RecordEntry(MatrixTable):

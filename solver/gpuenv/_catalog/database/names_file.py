@@ -18,19 +18,16 @@ def _project_name(text: str) -> str:
     return canonicalize_name(text, validate=True)
 
 
-_CondaName = Parsed[str, str.lower]
-
-
 class _MappingRow(CitedRow):
     """Conda packages, each with the PyPI projects that it supplies."""
 
-    packages: dict[_CondaName, NonEmpty[Parsed[str, _project_name]]] = field(default_factory=dict)
+    packages: dict[str, NonEmpty[Parsed[str, _project_name]]] = field(default_factory=dict)
 
 
 class _ListRow(CitedRow):
     """Conda packages of which the kind of row says all."""
 
-    conda: NonEmpty[_CondaName]
+    conda: NonEmpty[Parsed[str, str.lower]]
 
 
 class _NamesFile(MatrixFile):
@@ -72,7 +69,7 @@ def _entries(matrix: _NamesFile) -> Iterator[_Entry]:
     for kind, rows in (("renamed", matrix.renamed), ("part", matrix.part)):
         for number, row in enumerate(rows, 1):
             for package, projects in row.packages.items():
-                yield _Entry(f"{kind} {number}", package, projects, stands_for_them=kind == "renamed")
+                yield _Entry(f"{kind} {number}", package.lower(), projects, stands_for_them=kind == "renamed")
     for number, spelled in enumerate(matrix.spelled, 1):
         for package in spelled.conda:
             yield _Entry(f"spelled {number}", package, (canonicalize_name(package),), stands_for_them=True)

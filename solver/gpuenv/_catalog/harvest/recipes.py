@@ -13,7 +13,7 @@ from msgspec import field
 from packaging.utils import canonicalize_name
 
 from gpuenv._base.errors import InputError
-from gpuenv._base.validation import Parsed
+from gpuenv._base.validation import Parsed, one_of, parse_keys
 from gpuenv._catalog.database.schema import (
     BytesRegex,
     MatrixFile,
@@ -21,10 +21,10 @@ from gpuenv._catalog.database.schema import (
     MinorVersion,
     NonEmpty,
     Regex,
-    SourceName,
     SpecifierText,
     read_matrix,
 )
+from gpuenv._core.model import SOURCES
 
 
 class Probe(MatrixTable):
@@ -149,8 +149,11 @@ class _HarvestFile(MatrixFile):
     cudnn_packages: Regex
     nvidia_libraries: Regex
     foreign_variants: Regex
-    folders: dict[SourceName, Regex] = field(default_factory=dict)
+    folders: dict[str, Regex] = field(default_factory=dict)
     framework: tuple[_FrameworkEntry, ...] = ()
+
+    def __post_init__(self) -> None:
+        parse_keys("folders", self.folders, one_of(SOURCES))
 
 
 def load_recipes(file: Traversable | None = None) -> HarvestRecipes:

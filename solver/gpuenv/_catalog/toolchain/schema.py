@@ -11,7 +11,7 @@ from importlib.resources.abc import Traversable
 
 from msgspec import field
 
-from gpuenv._base.validation import Parsed, matching, one_of
+from gpuenv._base.validation import Parsed, matching, one_of, parse_keys
 from gpuenv._catalog.database.schema import (
     CitedRow,
     ComputeCapability,
@@ -63,7 +63,7 @@ def _check_command(text: str) -> str:
 _Template = Parsed[str, _check_template]
 _Command = Parsed[str, _check_command]
 _Device = Parsed[str, one_of(("gpu", "cpu"))]
-_VariableName = Parsed[str, matching(r"[A-Z][A-Z0-9_]*", "the name of a variable")]
+_check_variable_name = matching(r"[A-Z][A-Z0-9_]*", "the name of a variable")
 
 
 class _ConditionalRow(CitedRow, kw_only=True):
@@ -97,14 +97,20 @@ class _ConditionalRow(CitedRow, kw_only=True):
 class _TestedRow(_ConditionalRow):
     """A `Tested` as the file has it."""
 
-    tools: dict[Parsed[str, one_of((*_TOOLS, "base"))], VersionText] = field(default_factory=dict)
+    tools: dict[str, VersionText] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        parse_keys("tools", self.tools, one_of((*_TOOLS, "base")))
 
 
 class _LimitRow(_ConditionalRow):
     """A `Limit` as the file has it."""
 
-    accepts: dict[Parsed[str, one_of((*_TOOLS, "capability"))], SpecifierText] = field(default_factory=dict)
+    accepts: dict[str, SpecifierText] = field(default_factory=dict)
     why: str | None = None
+
+    def __post_init__(self) -> None:
+        parse_keys("accepts", self.accepts, one_of((*_TOOLS, "capability")))
 
 
 class _NoteRow(_ConditionalRow):
@@ -135,7 +141,7 @@ class _NoteRow(_ConditionalRow):
 class _SetupRow(_ConditionalRow):
     """A `Setup` as the file has it."""
 
-    variables: dict[_VariableName, _Template] = field(default_factory=dict)
+    variables: dict[str, _Template] = field(default_factory=dict)
     checkout: tuple[_Command, ...] = ()
     commands: tuple[_Command, ...] = ()
     flags: tuple[_Template, ...] = ()
@@ -147,6 +153,9 @@ class _SetupRow(_ConditionalRow):
     downloads: tuple[Parsed[str, one_of(("cuda", "cudnn", "bazel", "compiler"))], ...] = ()
     targets: SpecifierText = ""
     unchecked: bool = False
+
+    def __post_init__(self) -> None:
+        parse_keys("variables", self.variables, _check_variable_name)
 
     def to_setup(self) -> Setup:
         return Setup(
