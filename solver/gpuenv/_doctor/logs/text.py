@@ -23,7 +23,8 @@ _LONGEST_LINE = 500  # longer lines are cut, so that the text around a match has
 _TERMINAL_WIDTHS = (79, 80, 100, 119, 120)
 _BOX_BORDER = " \u2502\u2503\u2551"
 
-_MAY_HAVE_MARKUP = re.compile(r"[<&[`]|[^ -~]")
+# A sign of HTML, Markdown or a colour code, or any character that is not plain ASCII.
+_MAY_HAVE_MARKUP = re.compile(r"[<&`^]|\[[\d;]{1,40}m|[^ -~\t]")
 # Lines are quoted back to the user, so their typographic quotes and dashes are kept from the cleaning.
 _BETWEEN_TYPOGRAPHY = re.compile(r"[^\u2018\u2019\u201c\u201d\u2010\u2013\u2014\u2212]+")
 _ESCAPE = re.compile(r"\\(u[0-9a-fA-F]{4}|x1b|033|.)")
