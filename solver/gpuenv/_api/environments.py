@@ -20,7 +20,8 @@ from gpuenv._catalog.database import Database
 from gpuenv._core.model import Finding
 from gpuenv._operations.context import Context, outside_error
 from gpuenv._operations.hosts import HostOptions
-from gpuenv._operations.options import EnvironmentName, InstallOptions, LockOptions, RequestOptions
+from gpuenv._operations.options import EnvironmentName, InstallOptions, LockOptions
+from gpuenv._operations.request_options import RequestOptions
 from gpuenv._operations.results import Outcome
 
 

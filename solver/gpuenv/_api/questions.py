@@ -20,7 +20,7 @@ from gpuenv._formats.readers.requested import judged_names
 from gpuenv._operations import plan as planning
 from gpuenv._operations.check_hosts import check_hosts
 from gpuenv._operations.hosts import HostOptions, find_host, find_target
-from gpuenv._operations.options import RequestOptions
+from gpuenv._operations.request_options import RequestOptions
 
 
 def detect(
@@ -76,7 +76,7 @@ def plan(
     database = Database.of_user()
     options = _request(frameworks, python, cuda, cpu, sources)
     request = planning.parse_plan_request(options, database, among=judged_names(database))
-    (result,) = planning.plan(request, _one_host(host, database), database).platforms
+    (result,) = planning.plan(request, _one_host(host, database), database)
     return Result(**result_fields(result.stack, [*result.findings, *database.warnings]))
 
 

@@ -6,14 +6,16 @@ import sys
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TextIO
+from typing import TYPE_CHECKING, TextIO
 
 from gpuenv._base.errors import GpuenvError, InputError
 from gpuenv._catalog.database import Database
 from gpuenv._cli.report import Report
 from gpuenv._core.model import Finding
 from gpuenv._operations.context import Context
-from gpuenv._operations.results import Outcome
+
+if TYPE_CHECKING:
+    from gpuenv._operations.results import Outcome
 
 _SEVERITIES = ("error", "warning", "info")
 

@@ -23,9 +23,10 @@ from gpuenv._formats.locations import parse_location, rebased
 from gpuenv._operations.context import Context
 from gpuenv._operations.hosts import HostOptions, find_targets, this_host
 from gpuenv._operations.lock_input import parse_lock_request, parse_origins
-from gpuenv._operations.options import ChangeOptions, RequestOptions
+from gpuenv._operations.options import ChangeOptions
 from gpuenv._operations.project import Project, open_project
 from gpuenv._operations.relock import apply_relock, relock
+from gpuenv._operations.request_options import RequestOptions
 from gpuenv._operations.results import Outcome
 from gpuenv._resolve.indexes.finder import Finder
 

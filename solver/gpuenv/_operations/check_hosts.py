@@ -10,7 +10,7 @@ from gpuenv._core.plan import request_for
 from gpuenv._formats.readers import open_document
 from gpuenv._operations.check import Checked, ask, check
 from gpuenv._operations.hosts import HostOptions, find_targets
-from gpuenv._operations.options import RequestOptions
+from gpuenv._operations.request_options import RequestOptions
 from gpuenv._operations.source_hints import explained
 
 

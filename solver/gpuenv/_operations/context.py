@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Protocol
 
 from gpuenv._base.errors import OutsideError, advice_for
-from gpuenv._base.index_config import publisher_indexes
 from gpuenv._catalog.database import Database
 from gpuenv._core.model import Finding
 
@@ -41,6 +40,9 @@ class Context:
     @property
     def publishers(self) -> dict[str, str]:
         """The address of each publisher's own index."""
+        # Imported here because `plan` uses no index, and reading their settings is slow to load.
+        from gpuenv._base.index_config import publisher_indexes
+
         return publisher_indexes(self.database.defaults.indexes)
 
 

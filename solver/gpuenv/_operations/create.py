@@ -27,7 +27,8 @@ from gpuenv._operations.environment_paths import prefix_for_name
 from gpuenv._operations.hosts import HostOptions, find_targets
 from gpuenv._operations.lock_paths import is_lock
 from gpuenv._operations.options import EnvironmentName, InstallOptions, LockOptions
-from gpuenv._operations.results import Outcome, PlatformResult
+from gpuenv._operations.platform_result import PlatformResult
+from gpuenv._operations.results import Outcome
 from gpuenv._operations.saved_environment import lists_lock, read_saved
 from gpuenv._operations.sync import SyncSource, SyncTarget, has_kernel, sync
 from gpuenv._resolve.conda import Conda, find_conda

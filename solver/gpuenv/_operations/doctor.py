@@ -19,7 +19,8 @@ from gpuenv._formats.request_words import parse_request
 from gpuenv._host import probe, resolve_host
 from gpuenv._operations.context import Context
 from gpuenv._operations.hosts import HostOptions, find_host
-from gpuenv._operations.options import EnvironmentName, RequestOptions
+from gpuenv._operations.options import EnvironmentName
+from gpuenv._operations.request_options import RequestOptions
 
 if TYPE_CHECKING:
     from gpuenv._doctor.files.fix_commands import Invocation

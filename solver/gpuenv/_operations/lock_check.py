@@ -22,7 +22,8 @@ from gpuenv._operations.hosts import find_targets, site_hosts
 from gpuenv._operations.lock_input import SEPARATE_FOLDER, read_lock_input
 from gpuenv._operations.lock_paths import is_lock, lock_path
 from gpuenv._operations.options import LockOptions
-from gpuenv._operations.results import Outcome, PlatformResult
+from gpuenv._operations.platform_result import PlatformResult
+from gpuenv._operations.results import Outcome
 from gpuenv._operations.staleness import mismatches
 from gpuenv._resolve.conda import find_conda
 

@@ -27,7 +27,8 @@ from gpuenv._formats.lock.files import LockFiles
 from gpuenv._formats.readers.specs import index_address
 from gpuenv._operations.import_file import Adoption, Change, adopt, flags_only, loosen
 from gpuenv._operations.locker import available_pythons
-from gpuenv._operations.options import LockOptions, RequestOptions
+from gpuenv._operations.options import LockOptions
+from gpuenv._operations.request_options import RequestOptions
 from gpuenv._operations.source_hints import with_source_hint
 from gpuenv._resolve.conda import Conda
 

@@ -24,7 +24,8 @@ from gpuenv._formats.readers import Entry, MarkerEnvironment
 from gpuenv._host.machine import local_platform
 from gpuenv._operations.context import Context
 from gpuenv._operations.plan import fleet_of, plan_result
-from gpuenv._operations.results import Alternatives, Outcome, PlatformResult
+from gpuenv._operations.platform_result import Alternatives, PlatformResult
+from gpuenv._operations.results import Outcome
 from gpuenv._resolve import PreferredPins, Resolvers, resolve, resolve_for_source
 from gpuenv._resolve.conda import Conda
 from gpuenv._resolve.indexes.finder import Finder

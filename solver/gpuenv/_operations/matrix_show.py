@@ -19,7 +19,7 @@ from gpuenv._core.request import FrameworkSpec, Request, parse_cuda, parse_frame
 from gpuenv._core.rules import Stack, judge, judge_host
 from gpuenv._host.machine import local_platform
 from gpuenv._operations.hosts import HostOptions, find_target
-from gpuenv._operations.options import RequestOptions
+from gpuenv._operations.request_options import RequestOptions
 
 _EVIDENCE_KINDS = ("measured", "documented", "reported")  # the strongest first
 

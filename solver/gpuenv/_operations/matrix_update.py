@@ -16,7 +16,7 @@ from gpuenv._core.request import FrameworkSpec, merge_framework_specs, parse_fra
 from gpuenv._host import resolve_host
 from gpuenv._host.machine import local_platform
 from gpuenv._operations.context import Context
-from gpuenv._operations.options import RequestOptions
+from gpuenv._operations.request_options import RequestOptions
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -15,8 +15,8 @@ from gpuenv._core.rules import Stack
 from gpuenv._environment.verify.available import verifiable_frameworks
 from gpuenv._formats.request_words import parse_date, parse_request
 from gpuenv._operations.hosts import HostOptions, find_targets
-from gpuenv._operations.options import RequestOptions
-from gpuenv._operations.results import Alternatives, Outcome, PlatformResult
+from gpuenv._operations.platform_result import Alternatives, PlatformResult
+from gpuenv._operations.request_options import RequestOptions
 from gpuenv._operations.source_hints import explained, with_source_hint
 
 
@@ -52,11 +52,11 @@ def plan_result(planned: Plan, request: Request, database: Database) -> Platform
     )
 
 
-def plan(request: Request, hosts: HostOptions, database: Database) -> Outcome:
+def plan(request: Request, hosts: HostOptions, database: Database) -> list[PlatformResult]:
     """Choose builds for each platform of the hosts."""
     targets = find_targets(hosts, database)
     results = []
     for host in targets:
         planned = plan_as_of(request_for(request, host, targets), host, database)
         results.append(plan_result(planned, request, database))
-    return Outcome.of(results)
+    return results

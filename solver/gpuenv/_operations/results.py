@@ -1,4 +1,4 @@
-"""What the operations that choose, lock and install return."""
+"""What the operations that lock and install return."""
 
 from __future__ import annotations
 
@@ -8,41 +8,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 from gpuenv._core.model import Finding, Host, Verdict, verdict_of
+from gpuenv._operations.platform_result import PlatformResult, merge_findings
 
-if TYPE_CHECKING:  # `plan` returns these results too, and must not load the code behind the rest
+if TYPE_CHECKING:  # an outcome that lacks a part need not load the code behind it
     from gpuenv._core.lock import Lock
-    from gpuenv._core.plan import PassedOver
-    from gpuenv._core.plan.fleet import Fleet
     from gpuenv._core.request import Request
-    from gpuenv._core.rules import Stack
     from gpuenv._environment.verify.assess import Proof
     from gpuenv._operations.difference import PlatformDifference
     from gpuenv._operations.import_file import Change
-
-
-@dataclass(frozen=True, kw_only=True)
-class Alternatives:
-    """Why newer builds were not chosen, and what would change that."""
-
-    passed_over: Sequence[PassedOver]
-    unlocks: Sequence[str]
-    nearest: str | None  # the flags of the nearest request that has a solution
-
-
-@dataclass(frozen=True, kw_only=True)
-class PlatformResult:
-    """The builds for one platform, and how they fare on its host."""
-
-    # The builds were chosen from the database, read from a lock, or are still to be compiled.
-    origin: Literal["chosen", "locked", "source"]
-    host: Host
-    stack: Stack
-    findings: Sequence[Finding]
-    alternatives: Alternatives | None = None
-    fleet: Fleet | None = None  # how each machine fares, if the host stands for several
-    lock: Lock | None = None
-    keeps_python: bool = False  # an earlier lock, or an earlier platform, decided the Python
-    keeps_builds: bool = False  # and the builds
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -69,7 +42,7 @@ class Installation:
 
 @dataclass(frozen=True, kw_only=True)
 class Outcome:
-    """The result of `plan`, `lock`, `create`, `add`, `remove` or `update`. Each fills in the parts that apply."""
+    """The result of `lock`, `create`, `add`, `remove` or `update`. Each fills in the parts that apply."""
 
     platforms: Sequence[PlatformResult] = ()
     findings: Sequence[Finding] = ()  # all of them, the platforms' included
@@ -104,15 +77,3 @@ class Outcome:
     def with_findings(self, findings: Sequence[Finding]) -> Outcome:
         """Return the outcome with these findings added."""
         return replace(self, findings=[*self.findings, *findings])
-
-
-def merge_findings(by_platform: Mapping[str, Sequence[Finding]]) -> list[Finding]:
-    """Join the platforms' findings. One that not all of them have is marked with its platform."""
-    merged = []
-    for platform, findings in by_platform.items():
-        for finding in findings:
-            if all(finding in others for others in by_platform.values()):
-                merged.append(finding)
-            else:
-                merged.append(replace(finding, message=f"{platform}: {finding.message}"))
-    return list(dict.fromkeys(merged))

@@ -24,7 +24,7 @@ from gpuenv._formats.request_words import parse_request
 from gpuenv._host.build_tools import active_release, probe_tools
 from gpuenv._host.machine import Machine
 from gpuenv._operations.hosts import HostOptions, find_target
-from gpuenv._operations.options import RequestOptions
+from gpuenv._operations.request_options import RequestOptions
 
 
 @dataclass(frozen=True, kw_only=True)

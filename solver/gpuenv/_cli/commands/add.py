@@ -4,11 +4,8 @@ from __future__ import annotations
 
 from argparse import Namespace
 
-from gpuenv._cli.inputs import (
-    change_options,
-    host_options,
-    request_options,
-)
+from gpuenv._cli.inputs import host_options, request_options
+from gpuenv._cli.lock_inputs import change_options
 from gpuenv._cli.present.outcome import change_report
 from gpuenv._cli.report import Report
 from gpuenv._cli.session import Session

@@ -5,10 +5,7 @@ from __future__ import annotations
 from argparse import Namespace
 from dataclasses import replace
 
-from gpuenv._cli.inputs import (
-    host_options,
-    request_options,
-)
+from gpuenv._cli.inputs import host_options, request_options
 from gpuenv._cli.present.builds import stack_report
 from gpuenv._cli.present.fleet import with_fleet
 from gpuenv._cli.present.platforms import combine_reports

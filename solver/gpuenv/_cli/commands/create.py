@@ -4,11 +4,7 @@ from __future__ import annotations
 
 from argparse import Namespace
 
-from gpuenv._cli.inputs import (
-    environment_name,
-    install_options,
-    lock_options,
-)
+from gpuenv._cli.lock_inputs import environment_name, install_options, lock_options
 from gpuenv._cli.present.outcome import outcome_report
 from gpuenv._cli.report import Report
 from gpuenv._cli.session import Session

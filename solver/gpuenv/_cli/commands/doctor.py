@@ -7,11 +7,8 @@ from argparse import Namespace
 from dataclasses import replace
 
 from gpuenv._base.errors import GpuenvError
-from gpuenv._cli.inputs import (
-    environment_name,
-    host_options,
-    request_options,
-)
+from gpuenv._cli.inputs import host_options, request_options
+from gpuenv._cli.lock_inputs import environment_name
 from gpuenv._cli.present.builds import stack_json, stack_lines
 from gpuenv._cli.present.findings import finding_lines
 from gpuenv._cli.present.hosts import host_lines

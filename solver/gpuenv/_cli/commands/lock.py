@@ -5,9 +5,7 @@ from __future__ import annotations
 from argparse import Namespace
 from dataclasses import replace
 
-from gpuenv._cli.inputs import (
-    lock_options,
-)
+from gpuenv._cli.lock_inputs import lock_options
 from gpuenv._cli.present.outcome import outcome_report
 from gpuenv._cli.report import Report
 from gpuenv._cli.session import Session

@@ -4,9 +4,7 @@ from __future__ import annotations
 
 from argparse import Namespace
 
-from gpuenv._cli.inputs import (
-    environment_name,
-)
+from gpuenv._cli.lock_inputs import environment_name
 from gpuenv._cli.present.builds import device_text
 from gpuenv._cli.present.hosts import host_lines
 from gpuenv._cli.present.proof import proof_json, proof_lines

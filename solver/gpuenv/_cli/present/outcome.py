@@ -14,7 +14,8 @@ from gpuenv._cli.present.proof import proof_json, proof_lines
 from gpuenv._cli.report import Line, Report
 from gpuenv._core.lock import Lock
 from gpuenv._environment.install.space import size_text
-from gpuenv._operations.results import Installation, Outcome, PlatformResult
+from gpuenv._operations.platform_result import PlatformResult
+from gpuenv._operations.results import Installation, Outcome
 
 
 def _size_line(lock: Lock) -> Line:

@@ -10,7 +10,7 @@ from gpuenv._cli.present.fleet import with_fleet
 from gpuenv._cli.report import Line, Report
 from gpuenv._core.plan import PassedOver
 from gpuenv._host import host_to_json
-from gpuenv._operations.results import Alternatives, PlatformResult, merge_findings
+from gpuenv._operations.platform_result import Alternatives, PlatformResult, merge_findings
 
 _LABELS = {"chosen": "Choice", "locked": "Locked", "source": "Compile"}
 _NEAREST_RUNS = 2  # of releases that were passed over, how many next to the choice are always explained
