@@ -142,3 +142,11 @@ def test_a_lock_is_read_for_the_hosts_system(judged, machine):
         assert any(
             "locked python needs glibc" in f.message for f in judged(CONDAS[name], machine(glibc="2.17")).findings
         )
+
+
+@pytest.mark.parametrize(
+    ("text", "stored"),
+    [("regex=2024.09.11=py312_0", "regex==2024.09.11"), ("NumPy = 1.26", "numpy=1.26"), ("numpy 1.26.*", None)],
+)
+def test_a_conda_version_keeps_the_spelling_that_earlier_locks_store(text, stored):
+    assert conda_entry(text, "here").text == (stored or text)

@@ -233,17 +233,23 @@ def conda_entry(text: str, where: str) -> Entry:
     if "://" in text.partition("[")[0] and "::" not in text:
         return conda_file_entry(text, where)
     spec = parse_conda_spec(text, where)
+    version = _version_as_written(spec, text)
     if spec.build == "pypi_0":
-        return pinned_entry(spec.name, spec.version.lstrip("="), where)
-    entry = Entry("conda", spec.name, _name_and_version(spec, text), where, versions=spec.specifiers, build=spec.build)
+        return pinned_entry(spec.name, version.lstrip("= "), where)
+    entry = Entry("conda", spec.name, spec.name + version, where, versions=spec.specifiers, build=spec.build)
     return _with_channel(entry, spec.channel)
 
 
-def _name_and_version(spec: CondaSpec, text: str) -> str:
-    """Return a spec without its channel and build. Where the user wrote only a version, it keeps their spelling."""
+def _version_as_written(spec: CondaSpec, text: str) -> str:
+    """Return a spec's version in the form that follows its name.
+
+    A lock stores this text and compares it with the file later, so the usual forms keep the user's spelling.
+    """
     if not spec.version:
-        return spec.name
+        return ""
     version = "".join(split_channel(text)[1].split())[len(spec.name) :]
-    if spec.build or "[" in version or text.rstrip().endswith(("=*", " *")):
+    if exported := re.fullmatch(r"==?([\w.+!*]+)=[\w.+*]+", version):  # name=version=build
+        return f"=={exported[1]}"
+    if spec.build or "[" in version or text.rstrip().endswith(" *"):
         version = spec.version
-    return f"{spec.name}{version}" if version[0] in "<>=!~" else f"{spec.name} {version}"
+    return version if version[0] in "<>=!~" else f" {version}"
