@@ -199,6 +199,7 @@ def _read_file_list(record: Path) -> dict[str, RecordedFile]:
 
 
 def _read_direct_url(info: Path) -> DirectUrl:
+    """Read a dist-info's `direct_url.json`. A missing or damaged one says nothing."""
     try:
         data = json.loads(read_or_empty(info / "direct_url.json"))
         address = url = str(data["url"])

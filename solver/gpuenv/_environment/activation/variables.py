@@ -183,6 +183,7 @@ def _update(prefix: Path, owners: dict[str, list[Variable]]) -> None:
 
 
 def _write_activation_scripts(prefix: Path, record: _VariablesRecord) -> None:
+    """Write the scripts for each shell of this system, and have a venv's own call them."""
     folder = hook_folder(prefix)
     is_venv = not is_conda_environment(prefix)
     writers: list[type[ScriptWriter]] = (
@@ -217,6 +218,7 @@ def _record_file(prefix: Path) -> Path:
 
 
 def _load(prefix: Path) -> _VariablesRecord:
+    """Read the record. An environment without one has no variables yet."""
     path = _record_file(prefix)
     if not path.exists():
         return _VariablesRecord()

@@ -82,6 +82,7 @@ def verify(
 
 
 def _gpu_use(here: Host, lock: Lock | None, skip_reason: str | None) -> _GpuUse:
+    """Decide from the lock and this machine whether a GPU is expected, and whether one is tested."""
     cpu_requested = bool(lock and lock.request and lock.request.cpu)
     host_errors = []
     if not cpu_requested and not skip_reason:
@@ -233,6 +234,7 @@ class _Verification:
             self.findings.append(Finding(NOT_TESTED, "warning", untested, _VERIFY_THERE))
 
     def _what_was_not_tested(self, lock: Lock | None) -> str | None:
+        """Return a message if the GPUs were skipped, or a kind that the lock was made for was not among them."""
         runs = [self.alone[name] for name in self.required]
         if self.gpu.skip_reason:
             has_results = any(step.is_check for steps in runs for step in steps)

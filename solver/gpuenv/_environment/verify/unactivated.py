@@ -66,6 +66,7 @@ def judge_unactivated(
 
 
 def _advice(differing: Sequence[str], prefix: Path, survey: EnvironmentSurvey) -> str:
+    """Return what the user can do about an environment that needs activation."""
     names = ", ".join(differing[:_NAMES_SHOWN])
     if len(differing) > _NAMES_SHOWN:
         names += ", ..."
