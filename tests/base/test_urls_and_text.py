@@ -4,6 +4,7 @@ from gpuenv._base.credentials import anonymous, authenticated, file_name
 from gpuenv._base.errors import InputError
 from gpuenv._base.text import clean_pasted, decode, read_text
 from gpuenv._resolve.sdists.project import SourceTree
+from rig.world import H100
 
 HOST, TOKEN = "repo.example.org", "ab-0123456789abcdef"
 
@@ -73,18 +74,14 @@ def test_an_unreadable_file_is_named(name):
         read_text(name)
 
 
-@pytest.mark.parametrize(
-    ("data", "words"),
-    [
-        ("torch\n# Zoë\n".encode("cp1252"), "is not UTF-8 text: line 2 "),
-        ("torch\n".encode("utf-16")[:-1], "is not UTF-16-LE text"),
-    ],
-)
-def test_a_file_that_is_not_unicode_is_refused_by_name(data, words, tmp_path):
-    (tmp_path / "requirements.txt").write_bytes(data)
-    with pytest.raises(InputError, match=f"requirements.txt {words}") as raised:
-        read_text(tmp_path / "requirements.txt")
-    assert raised.value.fix == "Save it as UTF-8."
+def test_a_comment_in_a_legacy_code_page_does_no_harm_and_is_kept(venv_user):
+    comment = "# Zoë\n".encode("cp1252")
+    (venv_user.project / "requirements.txt").write_bytes(comment + b"torch==90.3.0\n")
+    assert venv_user("lock", "--file", "requirements.txt", *H100).builds[0][1] == "90.3.0"
+    path = venv_user.project / "environment.yml"
+    path.write_bytes(comment + path.read_bytes())
+    venv_user("add", "msgpack")
+    assert comment in path.read_bytes()
 
 
 def test_a_pasted_file_keeps_its_lines_and_its_own_characters():

@@ -26,19 +26,12 @@ _CONTROL = r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u00ad\u200c\u200d\u2028\u2029]"
 _TYPOGRAPHY = str.maketrans("\u201c\u201d\u2018\u2019\u2010\u2011\u2013\u2014\u2212", "\"\"''-----")
 
 
-def decode(data: bytes, what: object = "The text", errors: str = "strict") -> str:
+def decode(data: bytes, errors: str = "replace") -> str:
     """Decode UTF-8, UTF-16 or UTF-32, with or without a byte order mark, and end each line with \\n.
 
-    `what` names the source in an error. A log, which may mix encodings or be cut anywhere, is read with
-    `errors="replace"`.
+    A byte that cannot be read is replaced, so a comment that was saved in a legacy code page does no harm.
     """
-    try:
-        text = data.decode(json.detect_encoding(data), errors)
-    except UnicodeDecodeError as error:
-        line = error.object.count(b"\n", 0, error.start) + 1
-        message = f"{what} is not {error.encoding.upper()} text: line {line} has a byte that cannot be read."
-        raise InputError(message, "Save it as UTF-8.") from None
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+    return data.decode(json.detect_encoding(data), errors).replace("\r\n", "\n").replace("\r", "\n")
 
 
 def user_path(text: str | Path) -> Path:
@@ -92,12 +85,15 @@ def read_bytes(path: str | Path, limit: int = _limits.TEXT) -> bytes:
         raise InputError(f"Cannot read {path}: {getattr(error, 'strerror', None) or error}.") from None
 
 
-def read_text(path: str | Path, limit: int = _limits.TEXT, *, errors: str = "strict") -> str:
+def read_text(path: str | Path, limit: int = _limits.TEXT, *, errors: str = "replace") -> str:
     """Read and decode a file that the user named; `-` is standard input.
 
-    Another program's file that is only searched, and may be in any encoding, is read with `errors="replace"`.
+    Text that is to be written back is read with `errors="surrogateescape"`, which keeps every byte.
     """
-    return decode(read_bytes(path, limit), "Standard input" if path == "-" else path, errors)
+    try:
+        return decode(read_bytes(path, limit), errors)
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path} is not whole {error.encoding.upper()} text.", "Save it as UTF-8.") from None
 
 
 def clean_pasted(text: str, *, is_output: bool = False) -> str:

@@ -31,11 +31,11 @@ _GUARD_KEY = rf"(?m)^[ \t]*requirement *= *{_GUARD_ADDRESS}\n(?=\n*\Z|\n*\S|[ \t
 def _read_lines(path: Path) -> list[str]:
     if not path.exists():
         return []
-    return read_text(path).splitlines()
+    return read_text(path, errors="surrogateescape").splitlines()
 
 
 def _write_lines(path: Path, lines: Sequence[str]) -> None:
-    replace_file(path, "".join(f"{line}\n" for line in lines).encode())
+    replace_file(path, "".join(f"{line}\n" for line in lines).encode(errors="surrogateescape"))
 
 
 def user_pins(prefix: Path) -> list[str]:
@@ -93,7 +93,7 @@ def set_pip_guard(prefix: Path, *, enabled: bool) -> None:
     if enabled:
         text = _with_requirement(text, (prefix / PIP_GUARD).as_uri())
     if text:
-        replace_file(prefix / PIP_SETTINGS, text.encode())
+        replace_file(prefix / PIP_SETTINGS, text.encode(errors="surrogateescape"))
 
 
 def guarded_prefix(prefix: Path) -> Path | None:
@@ -116,5 +116,5 @@ def inherit_settings(prefix: Path, old: Path) -> None:
     pins = user_pins(old)
     if pins and (prefix / "conda-meta").is_dir():
         _write_lines(prefix / PINNED, [*pins, *_read_lines(prefix / PINNED)])
-    replace_file(prefix / PIP_SETTINGS, user_pip_settings(old).encode())
+    replace_file(prefix / PIP_SETTINGS, user_pip_settings(old).encode(errors="surrogateescape"))
     set_pip_guard(prefix, enabled=True)

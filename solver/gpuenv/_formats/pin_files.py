@@ -83,7 +83,7 @@ def _constraints_text(place: str) -> str:
         response, data = client.read(place, _limits.TEXT, {})
     if not response.ok:
         raise refusal(place, response)
-    return decode(data, redact(place))
+    return decode(data)
 
 
 def _condarc_pins(path: Path) -> list[Entry]:

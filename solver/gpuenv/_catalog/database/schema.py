@@ -163,7 +163,7 @@ def read_matrix(file: Traversable, model: type[T]) -> T:
     """Read a TOML or JSON matrix, or raise a DatabaseError that names the file, the row and the field."""
     try:
         with file.open("rb") as stream:
-            text = decode(read_limited(stream, "it"), "it")
+            text = decode(read_limited(stream, "it"))
         data = json.loads(text) if file.name.endswith(".json") else parse_toml(text, "it")
     except Exception as error:  # bad syntax or nesting, an unreadable file, or any of a damaged zip's errors
         raise DatabaseError(f"{file}: {error}") from None

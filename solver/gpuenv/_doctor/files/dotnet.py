@@ -152,4 +152,4 @@ def _read_limited(path: Path) -> str:
     """Return a file's text, unless it is too large to be one of a .NET project."""
     if path.stat().st_size > _LARGEST_FILE:
         raise InputError(f"{path} is larger than {_LARGEST_FILE >> 20} MiB, which is the most that gpuenv reads of it.")
-    return read_text(path, errors="replace")
+    return read_text(path)

@@ -52,11 +52,11 @@ def read_log(path: str) -> str:
     if ends.head.startswith(_BINARY_MAGIC):
         raise InputError(f"{name} is an archive, a picture or a program, not a text.", "Give the error as plain text.")
     if ends.skipped_lines is None:
-        text = decode(ends.head + ends.tail, errors="replace")
+        text = decode(ends.head + ends.tail)
     else:
         # A byte-order mark at the start of the head gives the encoding of the tail too.
-        tail = decode(ends.head[:4] + ends.tail, errors="replace")
-        text = _join_ends(decode(ends.head, errors="replace"), ends.skipped_lines, tail)
+        tail = decode(ends.head[:4] + ends.tail)
+        text = _join_ends(decode(ends.head), ends.skipped_lines, tail)
     if not text.strip():
         raise InputError(f"{name} is empty.", "Errors go to standard error: save them with `COMMAND > log.txt 2>&1`.")
     return redact(text)

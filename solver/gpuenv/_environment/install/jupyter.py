@@ -43,7 +43,7 @@ def _read_our_spec(path: Path) -> tuple[KernelSpec, KernelSpec] | None:
     if not path.is_file():
         return None
     with suppress(ValueError, LookupError, TypeError, AttributeError):
-        spec = json.loads(read_text(path))
+        spec = json.loads(read_text(path, errors="surrogateescape"))
         if "gpuenv" in spec["metadata"]:
             written = spec["metadata"].pop(_WRITTEN, None) or {"argv": list(spec["argv"])}
             return spec, written

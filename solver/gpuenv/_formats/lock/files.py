@@ -167,7 +167,7 @@ class LockFiles:
                 if path in users_files:
                     note(keep_copy(path))
                 elif path.exists():
-                    texts[path] = with_comments(text, read_text(path))
+                    texts[path] = with_comments(text, read_text(path, errors="surrogateescape"))
             write_together(texts, f"the lock to {self.folder}")
             with suppress(OSError, InputError):  # the lock is in place, so this must not undo the install
                 self._drop_other_platforms(texts, note)
@@ -204,7 +204,7 @@ def write_together(texts: Mapping[Path, str], what: str) -> None:
         with ExitStack() as drafts:
             for path, text in texts.items():
                 draft = drafts.enter_context(drafting(real_path(path), durable=False))
-                draft.write_bytes(text.encode())
+                draft.write_bytes(text.encode(errors="surrogateescape"))
                 flush(draft)
             hold_interrupts()
     except OSError as error:

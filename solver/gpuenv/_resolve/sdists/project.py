@@ -85,7 +85,7 @@ class SourceTree:
     def _text(self, name: str) -> str:
         """Return the text of one of the project's files, or nothing if it has none of that name."""
         path = self.folder / name
-        return read_text(path, errors="replace") if path.is_file() else ""
+        return read_text(path) if path.is_file() else ""
 
     @cached_property
     def _pyproject(self) -> _PyprojectTables:
