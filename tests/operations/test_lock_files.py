@@ -192,3 +192,20 @@ def test_an_environment_named_from_a_copy_of_its_project_does_not_change_the_ori
     assert "with --file" in user("add", "msgpack", "-p", prefix, "--yes", status=2).text
     user("add", "msgpack", "-p", prefix, "--file", "conda-lock.yml", "--yes")
     assert ("msgpack" in user.locked("pip"), contents(original)) == (True, before)
+
+
+def test_a_moved_project_finds_the_environment_inside_it(venv_user, tmp_path):
+    venv_user(*CREATE, "-p", "env", "--yes")
+    venv_user.project = venv_user.project.rename(tmp_path / "moved")
+    venv_user("add", "msgpack", "--yes")
+    assert venv_user.shell("env", "python", "-c", "import msgpack").returncode == 0
+
+
+def test_downloading_again_keeps_the_comments_in_the_folders_lock(venv_user):
+    venv_user("lock", *TORCH, *V100, *PYPI)
+    venv_user("download", "carried")
+    path = venv_user.project / "carried/conda-lock.yml"
+    path.write_text(f"# for the cluster\n{path.read_text()}")
+    venv_user("add", "msgpack")
+    venv_user("download", "carried")
+    assert "# for the cluster" in path.read_text() and "msgpack" in path.read_text()

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -91,15 +93,36 @@ def _parse_record(path: Path, data: dict[str, Any]) -> CondaRecord:
         url=str(data.get("url") or ""),
         channel=str(data.get("channel") or ""),
         depends=tuple(map(str, data.get("depends") or ())),
-        files=_parse_files(data),
+        files=_RecordedFiles(data),
     )
 
 
-def _parse_files(data: dict[str, Any]) -> dict[str, RecordedFile]:
-    """Join a record's list of files with their sizes and hashes, which it holds apart and may lack."""
-    details = {}
-    for entry in (data.get("paths_data") or {}).get("paths", ()):
-        hashes = tuple(entry[key] for key in ("sha256", "sha256_in_prefix") if entry.get(key))
-        details[entry["_path"].replace("\\", "/")] = RecordedFile(entry.get("size_in_bytes"), hashes)
-    names = (name.replace("\\", "/") for name in data.get("files", ()))
-    return {name: details.get(name, RecordedFile()) for name in names}
+class _RecordedFiles(Mapping[str, RecordedFile]):
+    """The files of a record. It holds their sizes and hashes apart, and few readers need those, so they wait."""
+
+    def __init__(self, data: dict[str, Any]) -> None:
+        self._names = dict.fromkeys(name.replace("\\", "/") for name in data.get("files", ()))
+        self._paths = (data.get("paths_data") or {}).get("paths", ())
+
+    @cached_property
+    def _details(self) -> dict[str, RecordedFile]:
+        details = {}
+        with suppress(LookupError, TypeError, AttributeError):  # a record need not have them at all
+            for entry in self._paths:
+                hashes = tuple(entry[key] for key in ("sha256", "sha256_in_prefix") if entry.get(key))
+                details[entry["_path"].replace("\\", "/")] = RecordedFile(entry.get("size_in_bytes"), hashes)
+        return details
+
+    def __getitem__(self, name: str) -> RecordedFile:
+        if name not in self._names:
+            raise KeyError(name)
+        return self._details.get(name, RecordedFile())
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._names
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._names)
+
+    def __len__(self) -> int:
+        return len(self._names)

@@ -27,13 +27,14 @@ class Index:
 
 @dataclass(frozen=True)
 class Binding:
-    """The one place that a PyPI package may come from. It does not ask for the package."""
+    """The one place that a PyPI package may come from. A binding alone does not install the package."""
 
     name: str
     index: Index | None = None
     # One of its files, as NAME#sha256=HASH. A configured index that has this file is a mirror, and serves instead.
     known_file: str | None = None
-    # In place of an index: source code that the request does not hold, so that the package cannot be had at all.
+    # In place of an index: the folder or repository that a file names, when the request does not install it from
+    # there. If something needs the package, the lock stops and names this place.
     code: str | None = None
 
 
@@ -47,12 +48,12 @@ class Origins:
     ignores_configured: bool = False  # the file names an index in place of the default one
     channels: tuple[str, ...] = ()  # searched before the configured ones
 
-    def bound(self, bindings: Iterable[Binding]) -> Origins:
+    def with_bindings(self, bindings: Iterable[Binding]) -> Origins:
         """Add bindings, which replace earlier ones of the same packages."""
         by_name = {binding.name: binding for binding in (*self.bindings, *bindings)}
         return replace(self, bindings=tuple(by_name[name] for name in sorted(by_name)))
 
-    def unbound(self, names: Collection[str]) -> Origins:
+    def without_bindings(self, names: Collection[str]) -> Origins:
         """Drop the bindings of some packages."""
         return replace(self, bindings=tuple(binding for binding in self.bindings if binding.name not in names))
 

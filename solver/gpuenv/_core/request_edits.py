@@ -85,7 +85,7 @@ def _extended_origins(origins: Origins, more: Request, locked: Sequence[Package]
     """Add a request's bindings. A package that it takes from conda or from an address loses its earlier binding."""
     by_address = [spec for spec in more.pip if Requirement(spec).url]
     moved = _spec_names([*more.conda, *by_address]) | _code_names(more.code, locked)
-    return origins.unbound(moved).bound(more.origins.bindings)
+    return origins.without_bindings(moved).with_bindings(more.origins.bindings)
 
 
 def _is_for_other_targets(spec: str, new_specs: Sequence[str]) -> bool:

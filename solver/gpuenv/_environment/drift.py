@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from packaging.utils import canonicalize_name
 
 from gpuenv._core.lock import Lock, Package
-from gpuenv._environment.install.changes import is_installed
+from gpuenv._environment.install.changes import matches_locked
 from gpuenv._environment.inventory import InstalledPackage, Inventory, projects_in
 
 
@@ -23,12 +23,12 @@ class Drift:
 
 
 def _instead_of_missing(package: Package, lock: Lock, found: Inventory) -> str | None:
-    """Return in words what is there for a package that its own manager does not have, or None if that will do."""
+    """Say what is there for a package that its own manager lacks, or return None if conda supplies it well enough."""
     provider = projects_in(found).get(canonicalize_name(package.name))
     if package.manager != "pip" or provider is None:
         return "it is not installed"
     conda_package, version = provider
-    if version == package.version or _is_locked(conda_package, lock):
+    if version == package.version or _is_named_in_lock(conda_package, lock):
         return None
     return f"conda's {conda_package} is installed"
 
@@ -38,17 +38,17 @@ def _instead_of(package: Package, lock: Lock, found: Inventory) -> str | None:
     present = found.get(package.key)
     if present is None:
         return _instead_of_missing(package, lock, found)
-    if not is_installed(package, present, root=None):
+    if not matches_locked(package, present, root=None):
         build = f" ({present.build})" if present.version == package.version else ""
         return f"{present.version}{build} is installed"
     for project in present.projects:
         wheel = found.get(("pip", project))
-        if wheel and not _is_locked(wheel, lock):
+        if wheel and not _is_named_in_lock(wheel, lock):
             return f"pip's {wheel} is installed over it"
     return None
 
 
-def _is_locked(installed: InstalledPackage, lock: Lock) -> bool:
+def _is_named_in_lock(installed: InstalledPackage, lock: Lock) -> bool:
     return any(package.key == installed.key for package in lock.packages)
 
 

@@ -13,7 +13,7 @@ from gpuenv._base.atomic import replace_file
 from gpuenv._base.errors import InputError
 from gpuenv._base.json_toml import parse_json
 from gpuenv._base.prefix import recorded_lock
-from gpuenv._base.text import read_text
+from gpuenv._base.text import read_text, real_path
 from gpuenv._catalog.database.layers import cache_folder
 from gpuenv._core.model import Host
 from gpuenv._formats.guard_settings import guarded_prefix
@@ -130,4 +130,6 @@ def environments_of(folder: Path) -> list[Path]:
     if active and is_from_there(active):
         return [active]
     listed = (Path(os.fsdecode(entry.read_bytes())) for entry in _index_folder().glob("[!.]*"))
-    return sorted(prefix for prefix in {*listed, *folder.glob(".venv*")} if is_from_there(prefix))
+    # One that was moved or copied along with the folder is not listed yet.
+    inside = (state.parents[2] for state in folder.glob("*/etc/gpuenv/state.json"))
+    return sorted(prefix for prefix in {*listed, *map(real_path, inside)} if is_from_there(prefix))

@@ -12,6 +12,7 @@ from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
 from gpuenv._base.atomic import replace_file
+from gpuenv._base.conda_records import is_conda_environment
 from gpuenv._base.index_config import PIP_SETTINGS as PIP_SETTINGS
 from gpuenv._base.text import read_text
 
@@ -114,7 +115,7 @@ def user_lines(prefix: Path, name: str) -> list[str]:
 def inherit_settings(prefix: Path, old: Path) -> None:
     """Give a guarded environment the user's pins and pip settings from the one that it replaces."""
     pins = user_pins(old)
-    if pins and (prefix / "conda-meta").is_dir():
+    if pins and is_conda_environment(prefix):
         _write_lines(prefix / PINNED, [*pins, *_read_lines(prefix / PINNED)])
     replace_file(prefix / PIP_SETTINGS, user_pip_settings(old).encode(errors="surrogateescape"))
     set_pip_guard(prefix, enabled=True)

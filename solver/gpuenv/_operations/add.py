@@ -140,7 +140,7 @@ def add(
         all_hosts += this_host(database)
     all_hosts += _added_hosts(project, hosts, database)
 
-    origins = project.request.origins.bound(parse_origins(more, database).bindings)
+    origins = project.request.origins.with_bindings(parse_origins(more, database).bindings)
     finder = Finder(origins, project.files.folder, context.publishers.values(), database)
     frameworks = list(more.frameworks)
     managers = {}

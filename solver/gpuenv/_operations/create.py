@@ -8,8 +8,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from gpuenv._base.conda_records import is_conda_environment
 from gpuenv._base.errors import InputError
 from gpuenv._base.prefix import UNFINISHED, recorded_lock
+from gpuenv._base.shell_syntax import command_line, string_literal
 from gpuenv._base.text import read_text, real_path, user_path
 from gpuenv._core.lock import Lock
 from gpuenv._core.model import Host, verdict_of
@@ -168,7 +170,7 @@ def _choose_prefix(options: CreateOptions, default_name: str, conda: Conda | Non
     if options.lock.file and root:
         # The default name follows the frameworks, which may have changed since the environment was made.
         for prefix in environments_of(root):
-            is_same_kind = (prefix / "conda-meta").is_dir() == bool(conda)
+            is_same_kind = is_conda_environment(prefix) == bool(conda)
             if is_same_kind and (prefix == active_environment() or read_state(prefix).is_default):
                 return prefix
     # A folder called torch would shadow the package for scripts beside it.
@@ -218,15 +220,13 @@ def _with_way_out(outcome: Outcome, path: str, lock: Lock, host: Host, hosts: Ho
 
 
 def _activation_command(prefix: Path, conda: Conda | None, environment: EnvironmentName) -> str:
-    is_windows = os.name == "nt"
+    shell = "cmd" if os.name == "nt" else "bash"
     if conda is None:
-        if is_windows:
-            return f'"{prefix / "Scripts" / "activate"}"'
-        return f"source {shlex.quote(str(prefix / 'bin' / 'activate'))}"
-    if not environment.prefix and conda.prefix_of(prefix.name).resolve() == prefix:
-        return f"{conda.activator} activate {prefix.name}"
-    quoted = f'"{prefix}"' if is_windows else shlex.quote(str(prefix))
-    return f"{conda.activator} activate {quoted}"
+        if shell == "cmd":
+            return string_literal(str(prefix / "Scripts" / "activate"), shell)
+        return command_line(["source", prefix / "bin" / "activate"], shell)
+    is_named = not environment.prefix and conda.prefix_of(prefix.name).resolve() == prefix
+    return command_line([conda.activator, "activate", prefix.name if is_named else prefix], shell)
 
 
 def _with_activation(outcome: Outcome, target: SyncTarget, environment: EnvironmentName) -> Outcome:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from gpuenv._core.lock import Lock, Package
-from gpuenv._environment.install.changes import is_installed
+from gpuenv._environment.install.changes import matches_locked
 from gpuenv._environment.inventory import Inventory
 
 
@@ -70,9 +70,9 @@ def as_installed(recorded: Lock, new: Lock, found: Inventory, keys: Collection[t
         present = found.get(key)
         if present is None:
             packages.pop(key, None)
-        elif key in packages and is_installed(packages[key], present, None):
+        elif key in packages and matches_locked(packages[key], present, None):
             continue
-        elif key in wanted and is_installed(wanted[key], present, None):
+        elif key in wanted and matches_locked(wanted[key], present, None):
             packages[key] = wanted[key]
         else:
             manager: Literal["conda", "pip"] = "conda" if present.manager == "conda" else "pip"

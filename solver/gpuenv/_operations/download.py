@@ -13,13 +13,14 @@ from gpuenv._base.credentials import authenticated, file_name, filled_in
 from gpuenv._base.errors import InputError, OutsideError
 from gpuenv._base.http import HttpClient
 from gpuenv._base.index_config import pip_settings
-from gpuenv._base.text import real_path
+from gpuenv._base.text import read_text, real_path
 from gpuenv._base.threads import map_in_threads
 from gpuenv._core.lock import Lock, Package
 from gpuenv._core.model import Host
 from gpuenv._environment.install.offline_folder import FORMAT, MARKER, DownloadedFolder
 from gpuenv._environment.install.space import size_text
 from gpuenv._environment.transaction.trees import delete
+from gpuenv._formats.lock.comments import with_comments
 from gpuenv._formats.lock.condalock import FILE_NAME, render_lock
 from gpuenv._formats.lock.files import write_together
 from gpuenv._operations.context import Context
@@ -151,7 +152,10 @@ def download(file: str, place: str, platforms: Sequence[str], context: Context) 
     downloaded = sum(_fill(folder, lock, finder, conda, context) for lock in locks)
 
     marker = json.dumps({"format": FORMAT, "platforms": [lock.platform for lock in locks]})
-    write_together({folder / FILE_NAME: render_lock(*locks), folder / MARKER: f"{marker}\n"}, f"to {folder}")
+    text = render_lock(*locks)
+    if (folder / FILE_NAME).exists():
+        text = with_comments(text, read_text(folder / FILE_NAME, errors="surrogateescape"))
+    write_together({folder / FILE_NAME: text, folder / MARKER: f"{marker}\n"}, f"to {folder}")
     (folder / _STARTED).unlink()
     local_projects = set()
     for lock in locks:

@@ -121,7 +121,7 @@ class _FileImport:
             conda=tuple(sorted({*flags.conda, *conda})),
             pip=tuple(sorted({*flags.pip, *pip})),
             code=tuple(sorted({*flags.code, *code}, key=str)),
-            origins=origins.unbound(placed).bound(flags.origins.bindings),
+            origins=origins.without_bindings(placed).with_bindings(flags.origins.bindings),
         )
         return Adoption(request, manifest.name, tuple(self._changes), given=flags)
 
@@ -190,7 +190,7 @@ class _FileImport:
                 raise InputError(f"{entry.where}: {error}") from None
             if binding and not is_chosen_by_gpuenv(entry.name, self._database):
                 bindings.append(binding)
-        return origins.bound(bindings)
+        return origins.with_bindings(bindings)
 
     def _without_overridden(self, packages: Sequence[Entry], overridden: set[str]) -> list[Entry]:
         kept = []

@@ -102,7 +102,7 @@ def parse_origins(options: RequestOptions, database: Database) -> Origins:
     for binding in bindings:
         if is_chosen_by_gpuenv(binding.name, database):
             raise InputError(f"gpuenv chooses the build of {binding.name} itself.", "Limit its sources with --source.")
-    return Origins().bound(bindings)
+    return Origins().with_bindings(bindings)
 
 
 def _with_kernel(request: Request) -> Request:
@@ -141,7 +141,7 @@ def _adopt_for_all(
     differs = False
     for other in others:
         # A package that only another platform needs keeps its origin too.
-        origins = request.origins.bound([*other.request.origins.bindings, *request.origins.bindings])
+        origins = request.origins.with_bindings([*other.request.origins.bindings, *request.origins.bindings])
         request = replace(request, origins=origins)
         if (other.request.pip, other.request.conda, other.request.code) != (request.pip, request.conda, request.code):
             differs = True

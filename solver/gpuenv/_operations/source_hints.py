@@ -18,7 +18,7 @@ def explained(findings: Sequence[Finding], request: Request, host: Host, databas
     result = list(findings)
     if verdict_of(findings) not in ("fails", "unknown"):
         return result
-    with_notes = database.kept("noted", lambda: _projects_with_notes(database))
+    with_notes = database.cached_on_disk("noted", lambda: _projects_with_notes(database))
     for spec in request.frameworks:
         if spec.framework in with_notes:
             from gpuenv._catalog.toolchain.source_projects import install_notes  # slow to import

@@ -29,7 +29,7 @@ def _missing_frameworks(request: Request, lock: Lock, database: Database) -> Ite
             yield f"The request asks for {spec}, and the lock has none."
 
 
-def _other_builds(request: Request, lock: Lock, stack: Stack) -> Iterator[str]:
+def _wrong_builds_or_python(request: Request, lock: Lock, stack: Stack) -> Iterator[str]:
     builds = {build.framework: build for build in stack.builds}
     for spec in request.frameworks:
         build = builds.get(spec.framework)
@@ -57,7 +57,7 @@ def _unmet_conda_specs(request: Request, lock: Lock, database: Database) -> Iter
         if name in packages:
             if rules_out(spec, packages[name]):
                 yield f"The request asks for {spec}, and the lock has {packages[name].version}."
-        # A package that needs the framework is taken from PyPI when the framework is.
+        # A conda spec may be met by its PyPI equivalent, which is taken when the framework is a wheel.
         elif not any(project in projects for project in database.package_names.pypi(name, is_python=True)):
             yield f"The request asks for {spec}, and the lock has none."
 
@@ -92,7 +92,7 @@ def mismatches(lock: Lock, stack: Stack, root: Path, database: Database) -> list
     assert lock.request
     return [
         *_missing_frameworks(lock.request, lock, database),
-        *_other_builds(lock.request, lock, stack),
+        *_wrong_builds_or_python(lock.request, lock, stack),
         *_unmet_conda_specs(lock.request, lock, database),
         *_unmet_pip_specs(lock.request, lock, database),
         *_changed_source_code(lock.request, lock, root),

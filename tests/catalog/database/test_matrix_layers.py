@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from matrix_rows import ISSUE, ROWS, codes, version, words
 
-from gpuenv._catalog.database import Database, framework_names
+from gpuenv._catalog.database import Database, matrix_names
 from gpuenv._catalog.database.gpus import load_gpus
 from gpuenv._catalog.harvest.recipes import load_recipes
 
@@ -27,7 +27,7 @@ def test_the_other_bundled_files_load():
     assert BUNDLED.defaults.indexes.keys() == {"pytorch", "nvidia"}
     assert BUNDLED.package_names
     assert load_gpus(MATRICES / "gpus.toml")
-    assert set(load_recipes().frameworks) >= set(BUNDLED.names) >= set(framework_names(MATRICES, "measured", ".json"))
+    assert set(load_recipes().frameworks) >= set(BUNDLED.names) >= set(matrix_names(MATRICES, "measured", ".json"))
 
 
 def test_the_bundled_data_is_under_3_mb():

@@ -14,8 +14,8 @@ from gpuenv._catalog.binaries.library import Library, read_library
 from gpuenv._catalog.harvest.recipes import Probe
 
 _OVERLAP = 4096  # longer than any match, so that none is lost between two chunks
-_NATIVE = re.compile(r"(?i).*\.(so(\.\d+)*|dll|pyd)")
-_SHARED = re.compile(r"lib[^ ]*\.so(\.\d+)*|[^ ]+\.dll")
+_LIBRARY_OR_EXTENSION = re.compile(r"(?i).*\.(so(\.\d+)*|dll|pyd)")
+_LIBRARY_ONLY = re.compile(r"lib[^ ]*\.so(\.\d+)*|[^ ]+\.dll")
 
 
 def matching(archive: Archive, patterns: Sequence[str]) -> list[str]:
@@ -25,11 +25,11 @@ def matching(archive: Archive, patterns: Sequence[str]) -> list[str]:
 
 def native_members(archive: Archive, patterns: Sequence[str]) -> list[str]:
     """Return the native libraries among the members that match."""
-    return [name for name in matching(archive, patterns) if _NATIVE.fullmatch(name)]
+    return [name for name in matching(archive, patterns) if _LIBRARY_OR_EXTENSION.fullmatch(name)]
 
 
 def search(archive: Archive, probes: Iterable[Probe]) -> tuple[str, Probe] | None:
-    """Return the answer of the first probe that finds its pattern, and that probe."""
+    """Return what the first matching probe captures, joined with dots as in 12.4, and that probe."""
     for probe in probes:
         for _, chunks in archive.stream(matching(archive, [probe.file])):
             if found := _search_chunks(probe.pattern, chunks):
@@ -71,7 +71,7 @@ def shared_libraries(archives: Iterable[Archive]) -> dict[str, tuple[str, ...]]:
     folders: dict[str, tuple[str, ...]] = {}
     installed = (re.sub(r"^[^/]+\.data/(purelib|platlib)/", "", name) for archive in archives for name in archive.names)
     for name in sorted(installed):
-        if _SHARED.fullmatch(PurePosixPath(name).name):
+        if _LIBRARY_ONLY.fullmatch(PurePosixPath(name).name):
             folder, _, file = name.rpartition("/")
             folders[folder] = (*folders.get(folder, ()), file)
     return folders

@@ -27,7 +27,7 @@ T = TypeVar("T")
 _BUNDLED = Path(import_module("gpuenv.matrices").__path__[0])
 
 
-def framework_names(root: Traversable, folder: str = "frameworks", suffix: str = ".toml") -> list[str]:
+def matrix_names(root: Traversable, folder: str = "frameworks", suffix: str = ".toml") -> list[str]:
     """Return the names, without their suffix, of the files in one folder of the matrices."""
     if not (root / folder).is_dir():
         return []
@@ -74,7 +74,7 @@ class Database:
         )
         return database
 
-    def kept(self, key: str, load: Callable[[], T]) -> T:
+    def cached_on_disk(self, key: str, load: Callable[[], T]) -> T:
         """Return what `load` reads from the matrices, or else what it gave in an earlier run."""
         if self._parsed is None:
             return load()
@@ -116,7 +116,7 @@ class Database:
 
             return load_cuda(self.root / "cuda.toml")
 
-        return self.kept("cuda", read)
+        return self.cached_on_disk("cuda", read)
 
     @cached_property
     def defaults(self) -> Defaults:
@@ -127,7 +127,7 @@ class Database:
 
             return load_defaults(self.root / "defaults.toml")
 
-        return self.kept("defaults", read)
+        return self.cached_on_disk("defaults", read)
 
     @cached_property
     def package_names(self) -> Names:
@@ -138,7 +138,7 @@ class Database:
 
             return load_names(self.root / "names.toml")
 
-        return self.kept("names", read)
+        return self.cached_on_disk("names", read)
 
     @cached_property
     def gpus(self) -> tuple[GpuModel, ...]:
@@ -149,7 +149,7 @@ class Database:
 
             return load_gpus(self.root / "gpus.toml")
 
-        return self.kept("gpus", read)
+        return self.cached_on_disk("gpus", read)
 
     @cached_property
     def release_days(self) -> dict[str, list[tuple[str, str]]]:
@@ -160,18 +160,18 @@ class Database:
 
             return load_release_days(self.root / "released.json")
 
-        return self.kept("release-days", read)
+        return self.cached_on_disk("release-days", read)
 
     @cached_property
     def names(self) -> tuple[str, ...]:
         """Every framework and library that has a bundled file."""
-        return tuple(framework_names(self.root))
+        return tuple(matrix_names(self.root))
 
     def framework(self, name: str) -> Framework:
         """Return a framework with its builds and rules from all layers."""
         if name not in self._frameworks:
             _ = self._opened  # a layer's stray file is reported whether or not anything has to be parsed
-            self._frameworks[name] = self.kept(f"framework-{name}", lambda: self._load(name)[0])
+            self._frameworks[name] = self.cached_on_disk(f"framework-{name}", lambda: self._load(name)[0])
         return self._frameworks[name]
 
     def records(self, name: str) -> tuple[Record, ...]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from functools import cached_property, lru_cache
 
-from gpuenv._catalog.database import Database, framework_names
+from gpuenv._catalog.database import Database, matrix_names
 from gpuenv._catalog.toolchain.rows import Job, Rows, SourceProject, ToolFacts, ToolkitPackages
 
 FOLDER = "toolchains"
@@ -25,7 +25,7 @@ class Toolchains:
     @cached_property
     def names(self) -> tuple[str, ...]:
         """The projects that have a file."""
-        return tuple(name for name in framework_names(self.database.root, FOLDER) if name not in _SHARED)
+        return tuple(name for name in matrix_names(self.database.root, FOLDER) if name not in _SHARED)
 
     @cached_property
     def tools(self) -> ToolFacts:
@@ -36,7 +36,7 @@ class Toolchains:
 
             return read_tools(self._folder)
 
-        return self.database.kept("toolchain-tools", read)
+        return self.database.cached_on_disk("toolchain-tools", read)
 
     @cached_property
     def packages(self) -> tuple[ToolkitPackages, ...]:
@@ -47,7 +47,7 @@ class Toolchains:
 
             return read_packages(self._folder)
 
-        return self.database.kept("toolchain-packages", read)
+        return self.database.cached_on_disk("toolchain-packages", read)
 
     def project(self, name: str) -> SourceProject:
         """Return a project. A framework without a file has only the rows that hold for every project."""
@@ -58,9 +58,9 @@ class Toolchains:
             return read_project(self._folder, name, self.database.names)
 
         if name not in self.names:
-            return SourceProject(name, usual="extensions")
+            return SourceProject(name, usual="extensions")  # by default one compiles extensions for it, not itself
         if name not in self._projects:
-            self._projects[name] = self.database.kept(f"toolchain-{name}", read)
+            self._projects[name] = self.database.cached_on_disk(f"toolchain-{name}", read)
         return self._projects[name]
 
     def rows(self, job: Job) -> Rows:

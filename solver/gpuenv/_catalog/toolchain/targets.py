@@ -11,24 +11,28 @@ from gpuenv._core.model import Capability, CodeTarget, Finding, Host, matches
 
 
 def gpu_targets(cuda: str, host: Host, rows: Rows, tools: ToolFacts, facts: CudaFacts) -> tuple[CodeTarget, ...]:
-    """Return, for each GPU, the closest cubin that this nvcc and project can write, or else the newest PTX."""
+    """Return, for each GPU, the closest cubin that this nvcc and project can write.
+
+    A GPU of a newer major than any of them gets that PTX too.
+    """
     known = _compilable(cuda, rows, tools, facts)
     if not known:
         return ()
     targets = set()
-    for gpu in {gpu.capability for gpu in host.gpus if gpu.capability}:
+    for gpu_capability in {gpu.capability for gpu in host.gpus if gpu.capability}:
         # A Jetson's code serves no other GPU.
-        usable = [capability for capability in known if capability == gpu or not facts.is_jetson(capability)]
+        usable = [capability for capability in known if capability == gpu_capability or not facts.is_jetson(capability)]
         # For a GPU that is too old this gives code that it cannot load, which the rules then report.
-        best = max((capability for capability in usable if capability <= gpu), default=usable[0])
+        best = max((capability for capability in usable if capability <= gpu_capability), default=usable[0])
         targets.add(CodeTarget(best))
-        if best.major < gpu.major:
+        if best.major < gpu_capability.major:
             targets.add(CodeTarget(best, ptx=True))
     return tuple(sorted(targets))
 
 
 def _compilable(cuda: str, rows: Rows, tools: ToolFacts, facts: CudaFacts) -> list[Capability]:
     """Return the capabilities that both this nvcc and the project can compile for, lowest first."""
+    # A version specifier: a capability has to meet the project's own limits and those of each of its setups.
     allowed = ",".join([rows.accepted("capability"), *(row.targets for row in rows.setups)])
     toolkit = facts.toolkit(cuda)
     known = []
@@ -69,7 +73,8 @@ class Cpu:
 
 def cpu_targets(host: Host, compiler: str | None, known: Iterable[CpuFeature]) -> Cpu:
     """Return the instruction sets that every machine of the host has, whatever the machine that compiles has."""
-    if not host.platform.endswith("-64"):
+    is_x86_64 = host.platform.endswith("-64")  # as conda names platforms
+    if not is_x86_64:
         return Cpu()
     if unknown := sum(kind.count for kind in host.kinds if not kind.cpu_features):
         whose = "the CPU" if unknown == host.count else f"the CPUs of {unknown:,} of the machines"

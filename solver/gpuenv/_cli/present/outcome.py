@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from dataclasses import asdict, replace
 from typing import Any
 
+from gpuenv._base.conda_records import is_conda_environment
+from gpuenv._base.shell_syntax import string_literal
 from gpuenv._cli.present.difference import difference_json, difference_lines
 from gpuenv._cli.present.hosts import former_host_lines
 from gpuenv._cli.present.platforms import combine_reports, platform_report
@@ -81,8 +83,9 @@ def _installation_closing(installation: Installation) -> Iterator[Line]:
         yield "Kept", f"{installation.prefix}, so that you can look into it."
     if installation.activation:
         yield "Activate", installation.activation
-        if os.name == "nt" and not (installation.prefix / "conda-meta").is_dir():
-            yield "Activate", f'& "{installation.prefix / "Scripts" / "activate.ps1"}"  # in PowerShell'
+        if os.name == "nt" and not is_conda_environment(installation.prefix):
+            script = string_literal(str(installation.prefix / "Scripts" / "activate.ps1"), "powershell")
+            yield "Activate", f"& {script}  # in PowerShell"
 
 
 def _closing_lines(outcome: Outcome) -> Iterator[Line]:

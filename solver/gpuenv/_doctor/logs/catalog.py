@@ -10,7 +10,7 @@ from typing import Literal
 from msgspec import field
 
 from gpuenv._base.validation import FieldError, Parsed, matching
-from gpuenv._catalog.database import Database, framework_names
+from gpuenv._catalog.database import Database, matrix_names
 from gpuenv._catalog.database.schema import (
     Citation,
     CitedRow,
@@ -183,7 +183,7 @@ def load_catalog(database: Database) -> Catalog:
     places: dict[str, str] = {}  # of each signature, by its id
     clues: list[Clue] = []
     libraries: list[KnownLibrary] = []
-    for name in framework_names(database.root, "signatures"):
+    for name in matrix_names(database.root, "signatures"):
         path = database.root / "signatures" / f"{name}.toml"
         file = read_matrix(path, _SignatureFile)
         for number, row in enumerate(file.signature, start=1):

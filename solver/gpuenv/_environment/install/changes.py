@@ -27,7 +27,7 @@ class Changes:
     notes: tuple[Finding, ...] = ()
 
 
-def is_installed(package: Package, present: InstalledPackage | None, root: Path | None) -> bool:
+def matches_locked(package: Package, present: InstalledPackage | None, root: Path | None) -> bool:
     """Tell whether what is present is the locked release. `root` is the lock's folder, if it is known."""
     if present is None:
         return False
@@ -114,7 +114,7 @@ class _ChangePlanner:
         checks_files = self.exact or is_of_stack(package.name, self.facts)
         if present and checks_files and present.lost_libraries:
             return False
-        return is_installed(package, present, self.root)
+        return matches_locked(package, present, self.root)
 
     def _projects_of(self, conda_package: Package) -> list[str]:
         """Return the PyPI projects that a locked conda package holds, or will hold."""
@@ -178,7 +178,7 @@ class _ChangePlanner:
         """Tell whether the user has put another release in the place of a pin outside the GPU stack."""
         if is_of_stack(package.name, self.facts):
             return False
-        return not is_installed(self.old_pins[package.key], package, root=None)
+        return not matches_locked(self.old_pins[package.key], package, root=None)
 
     def _keys_now_from_conda(self) -> set[tuple[str, str]]:
         """Return the keys of the PyPI packages whose projects the new lock takes from conda."""

@@ -44,7 +44,7 @@ def has_comments(text: str) -> bool:
 
 
 def with_comments(new: str, old: str) -> str:
-    """Return `new` with the user's comments of `old`, each above what it stood above or beside.
+    """Return `new` with the user's comments of `old`, each placed above the entry that it belonged to.
 
     A comment whose package is gone stands above the next one that is still there.
     """

@@ -55,6 +55,7 @@ class Document:
             if (entry.manager, entry.name) == ("conda", "python"):
                 if not entry.versions:
                     raise InputError(f"{entry.where}: cannot read the version in {entry.text!r}.")
+                # `versions` holds conda's alternatives, as in 3.10|3.11, and the last is taken. "" allows any.
                 return replace(manifest, python=entry.versions[-1] or None)
         return manifest
 
@@ -93,6 +94,7 @@ def parse_document(text: str, path: str, read: ReadFile, groups: tuple[str, ...]
 
 def is_conda_lock(text: str) -> bool:
     """Tell, without parsing it, whether a text has the top keys of a conda-lock.yml."""
+    # Each is a YAML key in the first column, or a quoted JSON key.
     return all(re.search(rf"""(?m)^([ \t]*+\{{?[ \t]*+"{key}"|{key})\s*:""", text) for key in ("package", "metadata"))
 
 
@@ -127,6 +129,7 @@ def _toml_reader(text: str, path: str, read: ReadFile) -> _Reader:
         return partial(python_locks.read_pylock, data, path)
     if "version" in data and ("package" in data or "requires-python" in data):
         return partial(python_locks.read_uv_lock, data, path)
+    # A pixi.toml may have a [project] table too, and is told by its top-level [dependencies].
     if data.keys() & {"project", "tool", "dependency-groups"} and "dependencies" not in data:
         return lambda target: read_pyproject(data, text, path, target, read)
     raise InputError(f"{path} is a kind of TOML file that gpuenv does not read.", _FORMATS)
@@ -164,7 +167,7 @@ def _json_reader(text: str, path: str, read: ReadFile) -> _Reader:
         data = parse_json(text, path)
     except json.JSONDecodeError as error:
         raise InputError(f"{path}, line {error.lineno}: not valid JSON: {error.msg}.") from None
-    except ValueError:
+    except ValueError:  # the only other one is Python's limit on the length of an integer
         raise InputError(f"{path} holds a number of thousands of digits.") from None
     if isinstance(data, dict) and data.keys() & {"dependencies", "package"}:  # `conda env export --json`
         return _yaml_reader(text.expandtabs(), path, read)

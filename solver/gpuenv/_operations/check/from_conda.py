@@ -31,7 +31,7 @@ def conda_offer(wanted: RequestedFramework, manifest: Manifest, host: Host) -> O
     asks_for_cpu = "cpu" in wanted.devices or any("cpu" in text and "cuda" not in text for text in build_strings)
     channel = _first_channel(wanted, manifest)
     is_known_channel = channel in (None, CHANNEL)
-    builds = _matching_packages(wanted, host, asks_for_cpu=asks_for_cpu) if is_known_channel else []
+    builds = _matching_conda_builds(wanted, host, asks_for_cpu=asks_for_cpu) if is_known_channel else []
     if builds:
         return _offer_of(builds, wanted, manifest, host, build_strings)
     if asks_for_cpu:
@@ -44,7 +44,7 @@ def conda_offer(wanted: RequestedFramework, manifest: Manifest, host: Host) -> O
 
 def toolkit_pin(entries: Sequence[Entry]) -> Entry | None:
     """Return the conda package that fixes an environment's CUDA, or None."""
-    limited = {entry.name: entry for entry in entries if entry.manager == "conda" and entry.versions not in ((), ("",))}
+    limited = {entry.name: entry for entry in entries if entry.manager == "conda" and any(entry.versions)}
     return next((limited[name] for name in CUDA_VERSION_PACKAGES if name in limited), None)
 
 
@@ -62,13 +62,13 @@ def _first_channel(wanted: RequestedFramework, manifest: Manifest) -> str | None
     return manifest.channels[0] if manifest.channels else None
 
 
-def _matching_packages(wanted: RequestedFramework, host: Host, *, asks_for_cpu: bool) -> list[Build]:
+def _matching_conda_builds(wanted: RequestedFramework, host: Host, *, asks_for_cpu: bool) -> list[Build]:
     """Return conda's builds that fit the build strings, and the device in a name such as pytorch-gpu."""
     builds = [build for build in matching_builds(wanted, host) if build.source == "conda"]
     for entry in wanted.entries:
         if not entry.build:
             continue
-        # A front package's build string counts only if it names a device.
+        # The build string of a metapackage, such as pytorch-gpu, counts only if it names a device.
         if any(build.package == entry.name for build in builds) or re.search("cpu|cuda", entry.build):
             builds = [build for build in builds if _has_build_string(build, entry.build)]
     if wanted.devices:
@@ -97,7 +97,7 @@ def _offer_of(
         else:
             message = f"{wanted.label} is built for CUDA {builds[0].cuda}, which rules out {pin.text} ({pin.where})."
             findings.append(Finding("cuda-mismatch", "error", message))
-    # In a listing, the solver has already chosen among the builds that share a build string.
+    # Exact build strings mean a listing: one of these builds is installed, and only a toolkit's pin can tell which.
     is_listed = bool(build_strings) and not any("*" in text for text in build_strings)
     ordered = newest_first(builds, prefer_cpu=not host.gpus)
     return Offer(wanted, ordered, tuple(findings), is_ambiguous=is_listed and not pin)
@@ -108,6 +108,7 @@ def _goes_with_toolkit(build: Build, pin: Entry) -> bool:
     if build.cuda is None:
         return True
     built = parse_version(build.cuda)
+    # A pin can be tested only against real versions, so try those that it names and every later minor.
     versions = re.findall(r"\d+\.\d+(?:\.\d+)?", ",".join(pin.versions))
     versions += [f"{built.major}.{minor}" for minor in range(built.minor, _MINORS_TRIED)]
     usable = [version for version in versions if major(version) == built.major and parse_version(version) >= built]
