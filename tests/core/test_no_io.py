@@ -9,7 +9,7 @@ STANDARD = {"__future__", "bisect", "collections", "dataclasses", "difflib", "fn
 ALLOWED = {*STANDARD, "re", "shlex", "typing", "urllib.parse", "packaging", "rattler", "gpuenv._core"}
 # Of the layer below: errors, limits, and the functions that take secrets out of a text.
 ALLOWED |= {"gpuenv._base.errors", "gpuenv._base.limits", "gpuenv._base.index_config.redact"}
-ALLOWED |= {"gpuenv._base.credentials.file_name", "gpuenv._base.credentials.set_aside"}
+ALLOWED |= {"gpuenv._base.credentials.file_name", "gpuenv._base.credentials.without_secrets"}
 
 
 def used_names(tree):

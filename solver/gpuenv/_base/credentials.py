@@ -200,7 +200,7 @@ def anonymous(url: str) -> str:
     return public.geturl()
 
 
-def set_aside(text: str) -> str:
+def without_secrets(text: str) -> str:
     """Return a spec or an address without its secrets, which `authenticated` still knows for the rest of this run."""
 
     def clean(found: re.Match[str]) -> str:

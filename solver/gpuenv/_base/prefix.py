@@ -31,7 +31,7 @@ UNFINISHED = ".gpuenv-unfinished"  # marks a new environment that does not count
 MOVING = ".gpuenv-moving"  # the old environment, on its way to OLD or back
 OLD = ".gpuenv-old"  # the old environment, while a new one is made
 FAILED = ".gpuenv-failed"  # a new environment that is being taken away
-UNDO_DRAFT = ".gpuenv-scrap"  # a copy that is not whole, or that holds nothing of the user's
+UNDO_DRAFT = ".gpuenv-scrap"  # an undo copy that is incomplete, or ready to be deleted
 UNDO = ".gpuenv-undo"  # the copy to go back to, during a change in place
 UNDO_SPENT = ".gpuenv-spent"  # that copy afterwards, until the user's files are saved from it
 TRASH = ".gpuenv-trash"  # what is being deleted; further ones have a number appended
@@ -42,7 +42,7 @@ _TRASH_OR_KEPT = re.compile(rf"({re.escape(TRASH)}|{KEPT})(-[0-9]+)*")
 _CONDA_PROGRAMS_ON_WINDOWS = ("", "Library/mingw-w64/bin", "Library/usr/bin", "Library/bin", "Scripts", "bin")
 _PRINT_VARIABLES = ["-IS", "-c", "import json, os; print(); print(json.dumps(dict(os.environ)))"]
 
-Variables = dict[str, str | None]  # None stands for one of our own variables that is to be removed
+Variables = dict[str, str | None]  # None stands for a variable of this process that is to be removed
 
 
 def python_in(prefix: Path) -> Path | None:
@@ -73,7 +73,7 @@ def work_entries(prefix: Path) -> set[str]:
 
 
 def contents_of(prefix: Path) -> list[str]:
-    """Return the names at the top of a prefix, without those of gpuenv's transactions and of an empty disk."""
+    """Return the names at the top of a prefix, without those of gpuenv's transactions and a disk's lost+found."""
     return sorted(set(os.listdir(prefix)) - work_entries(prefix) - {"lost+found"})
 
 
@@ -127,7 +127,7 @@ def _prefix_variable(prefix: Path) -> str:
 
 
 def activated(prefix: Path, start: Mapping[str, str] | None = None, scripts: Sequence[Path] | None = None) -> Variables:
-    """Return the variables after activation, which begins with `start` or else with ours.
+    """Return the variables after activation, which begins with `start` or else with this process's.
 
     The environment's hooks are run, those of its packages included, or else just `scripts`.
     """
@@ -136,7 +136,7 @@ def activated(prefix: Path, start: Mapping[str, str] | None = None, scripts: Seq
     if scripts is None:
         scripts = activation_scripts(prefix)
     variables: Variables = {
-        **dict.fromkeys(os.environ),
+        **dict.fromkeys(os.environ),  # removes the inherited variables that `start` lacks
         **start,
         "PATH": os.pathsep.join([*map(str, program_folders(prefix)), start.get("PATH", "")]),
         _prefix_variable(prefix): str(prefix),

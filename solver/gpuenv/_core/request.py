@@ -102,12 +102,12 @@ class Request:
         # Imported here to keep them out of the start-up of `plan`.
         import shlex
 
-        from gpuenv._base.credentials import set_aside
+        from gpuenv._base.credentials import without_secrets
 
         words = []
         for flag, value in self._options():
             if value:
-                words += [flag, set_aside(value)]
+                words += [flag, without_secrets(value)]
         switches = {"--cpu": self.cpu, "--build-tools": self.build_tools, "--from-source": self.from_source}
         words += [flag for flag, is_set in switches.items() if is_set]
         return shlex.join(words)

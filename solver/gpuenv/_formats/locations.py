@@ -13,7 +13,7 @@ from urllib.request import url2pathname
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
-from gpuenv._base.credentials import anonymous, set_aside
+from gpuenv._base.credentials import anonymous, without_secrets
 from gpuenv._base.errors import InputError
 from gpuenv._base.index_config import redact
 from gpuenv._base.limits import check_spec
@@ -125,7 +125,7 @@ def _at_url(url: str, name: str | None, extras: tuple[str, ...]) -> SourceLocati
     if parts.scheme not in ("http", "https", "file") or not parts.path.endswith(ARCHIVES):
         fix = "For a repository, write git+https://HOST/PATH, with @BRANCH, @TAG or @COMMIT if you like."
         raise InputError(f"{redact(url)} is not a wheel, an sdist or a git repository.", fix)
-    address = set_aside(url.partition("#")[0].replace(" ", "%20"))
+    address = without_secrets(url.partition("#")[0].replace(" ", "%20"))
     return SourceLocation("archive", address, name, extras, subdirectory=subdirectory)
 
 

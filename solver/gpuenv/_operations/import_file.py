@@ -54,7 +54,7 @@ def adopt(
 ) -> Adoption:
     """Read a file, and change as little of it as this host needs. `flags` add to it, and outrank it.
 
-    `among` are the frameworks that can be installed, and `pythons` those that can be had, if not all can.
+    `among` names the frameworks that can be installed. `pythons` lists the Python versions at hand, if not all are.
     """
     document = open_document(path)
     default = database.defaults.python
@@ -107,7 +107,7 @@ class _FileImport:
         self._changes += left_out
         origins = self._origins(packages)
 
-        # A version on the command line keeps the file's index. A place there replaces it.
+        # A version on the command line keeps the file's index. A URL or a path there replaces it.
         in_flags = _flag_entries(flags)
         placed = {place.name for place in flags.code if place.name} | {entry.name for entry in in_flags if entry.url}
         packages = self._without_overridden(packages, placed | {entry.name for entry in in_flags})
@@ -143,7 +143,7 @@ class _FileImport:
                 self._note(f"{wanted.label} gives way to --framework {flag}.")
             return flag
         for entry in entries:
-            if entry.is_source or not entry.versions:
+            if entry.is_source or not entry.versions:  # no versions: conda's cannot be put in pip's terms
                 self._note(f"{entry.text} ({entry.where}) is replaced by a released build.", needs_consent=True)
             elif len(entry.versions) > 1:
                 self._note(f"Of {entry.text} ({entry.where}), the last alternative is taken.")
@@ -176,7 +176,7 @@ class _FileImport:
         if searched:
             self._note(f"Searched, as the file says: {', '.join(searched)}.")
 
-        # One that the request names by its address needs no binding.
+        # A binding ties a package to an index. A package that is given by its URL or path needs none.
         placed = {entry.name for entry in packages if entry.url or has_own_place(entry)}
         constraints = [entry for entry in self._manifest.entries if entry.is_constraint]
         ranker = WheelRanker(self._host, self._python)
@@ -328,7 +328,7 @@ def _file_pins(request: Request, given: Request) -> dict[str, Entry]:
     for spec in request.pip:
         if spec not in given.pip:
             entries[spec] = pip_entry(spec, "--pip")
-    return {spec: entry for spec, entry in entries.items() if entry and not entry.url and entry.versions != ("",)}
+    return {spec: entry for spec, entry in entries.items() if entry and not entry.url and not entry.accepts_any_version}
 
 
 def _at_any_version(spec: str, entry: Entry) -> str:

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from gpuenv._base.credentials import anonymous, file_name, filled_in, note_link, set_aside
+from gpuenv._base.credentials import anonymous, file_name, filled_in, note_link, without_secrets
 from gpuenv._base.errors import Causes, Refused
 from gpuenv._base.process import capture
 from gpuenv._base.uv import until, uv_command, uv_environment
@@ -107,7 +107,7 @@ def _written_addresses(query: WheelQuery) -> dict[str, str]:
     addresses: dict[str, str] = {}
     for requirement in (Requirement(text) for text in texts if "://" in text):
         if requirement.url and "://" in requirement.url:
-            address, mark, parameters = set_aside(requirement.url).partition("#")[0].partition("?")
+            address, mark, parameters = without_secrets(requirement.url).partition("#")[0].partition("?")
             folder, _, file = address.rpartition("/")
             # A file's name is no secret, and whoever reads the lock needs it.
             addresses[canonicalize_name(requirement.name)] = f"{folder}/{filled_in(file)}{mark}{parameters}"

@@ -1,4 +1,4 @@
-"""Measuring a wheel or a conda package on disk."""
+"""Measuring a wheel or a conda package on disk: its CUDA, its cuDNN and the GPUs that it has code for."""
 
 from __future__ import annotations
 
@@ -49,6 +49,7 @@ def open_local(path: Path, sha256: str | None) -> tuple[IO[bytes], str]:
 def listed_record(framework: str, source: str, parts: Sequence[PublishedWheels]) -> Record:
     """Return what the file names say of a distribution and its companions, all of which must be installable."""
     wheel = parts[0].wheel
+    # The oldest glibc, or on a Mac the oldest macOS, that all the parts run on.
     floor = max((part.floor for part in parts if part.floor), key=parse_version, default=None)
     return Record(
         framework=framework,
@@ -67,7 +68,10 @@ def listed_record(framework: str, source: str, parts: Sequence[PublishedWheels])
 
 
 def _common_pythons(parts: Sequence[PublishedWheels]) -> tuple[str, ...]:
-    """Return the Pythons that all the parts have a wheel for. It is empty if none of them is limited."""
+    """Return the Pythons that all the parts have a wheel for.
+
+    An empty result is read as "any Python". Parts that share no Python give one too, and the resolver refuses those.
+    """
     limits = [part.pythons for part in parts if part.pythons]
     if not limits:
         return ()

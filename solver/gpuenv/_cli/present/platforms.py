@@ -13,7 +13,7 @@ from gpuenv._host import host_to_json
 from gpuenv._operations.platform_result import Alternatives, PlatformResult, merge_findings
 
 _LABELS = {"chosen": "Choice", "locked": "Locked", "source": "Compile"}
-_NEAREST_RUNS = 2  # of releases that were passed over, how many next to the choice are always explained
+_RANGES_NEXT_TO_CHOICE = 2  # of releases that were passed over, how many next to the choice are always explained
 
 
 def _skipped_line(run: PassedOver) -> Line:
@@ -23,11 +23,11 @@ def _skipped_line(run: PassedOver) -> Line:
 
 def _skipped_lines(runs: Sequence[PassedOver]) -> list[Line]:
     """Explain the newest run of skipped releases and those next to the choice, and sum up the ones between."""
-    between = runs[1:-_NEAREST_RUNS]
+    between = runs[1:-_RANGES_NEXT_TO_CHOICE]
     if len(between) < 2:  # a line for the rest would save nothing
         return [_skipped_line(run) for run in runs]
     rest = ("Skipped", f"{between[-1].versions[-1]} to {between[0].versions[0]}: for other reasons; --json has them.")
-    return [_skipped_line(runs[0]), rest, *map(_skipped_line, runs[-_NEAREST_RUNS:])]
+    return [_skipped_line(runs[0]), rest, *map(_skipped_line, runs[-_RANGES_NEXT_TO_CHOICE:])]
 
 
 def _with_alternatives(report: Report, result: PlatformResult, alternatives: Alternatives, try_with: str) -> Report:
@@ -65,7 +65,7 @@ def platform_report(result: PlatformResult, *, try_with: str = "") -> Report:
 
 
 def combine_reports(reports: Mapping[str, Report]) -> Report:
-    """Make one report of one for each platform. The verdict is the worst; other keys of the JSON are the first's."""
+    """Merge the platforms' reports. The verdict is the worst; other keys of the JSON are the first's."""
     if len(reports) < 2:
         return next(iter(reports.values()), Report())
     first = next(iter(reports.values()))

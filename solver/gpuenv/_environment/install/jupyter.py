@@ -18,7 +18,7 @@ from gpuenv._environment.transaction.user_files import Notify
 from gpuenv._formats.lock.files import keep_copy
 
 PACKAGE = "ipykernel"
-_WRITTEN = "gpuenv_written"  # in the metadata: the spec as gpuenv would have it, by which edits are told
+_WRITTEN = "gpuenv_written"  # in the metadata: the spec as gpuenv would have it, to detect the user's edits
 
 KernelSpec = dict[str, Any]
 
@@ -50,7 +50,7 @@ def _read_our_spec(path: Path) -> tuple[KernelSpec, KernelSpec] | None:
     return None
 
 
-def _is_available(path: Path, python: Path | None) -> bool:
+def _may_overwrite(path: Path, python: Path | None) -> bool:
     """Tell whether a spec is absent, is this environment's, or is an unedited one whose environment is gone."""
     if not path.exists():
         return True
@@ -65,7 +65,7 @@ def _available_name(stem: str, python: Path | None) -> str:
     """Return the stem as a kernel's name, with a number added if another kernel has it."""
     name = stem
     number = 1
-    while not _is_available(_spec_file(name), python):
+    while not _may_overwrite(_spec_file(name), python):
         number += 1
         name = f"{stem}-{number}"
     return name
@@ -100,7 +100,8 @@ def register(prefix: Path) -> str:
     }
     path = _spec_file(name)
     current, written = _read_our_spec(path) or ({}, {})
-    if "env" not in written and current:  # no record was kept, so all that is there may be the user's
+    has_no_saved_spec = bool(current) and "env" not in written
+    if has_no_saved_spec:  # so all that is there may be the user's
         written = {}
     spec = _merged(current, written, wanted)
     spec["metadata"] = {**spec["metadata"], _WRITTEN: wanted}
@@ -112,7 +113,7 @@ def unregister(prefix: Path, name: str, notify: Notify) -> None:
     """Delete the kernel's spec. One that the user has edited is kept beside it, where Jupyter does not look."""
     path = _spec_file(name)
     own = _read_our_spec(path)
-    if own is None or not _is_available(path, python_in(prefix)):
+    if own is None or not _may_overwrite(path, python_in(prefix)):
         return
     current, written = own
     if current != written:

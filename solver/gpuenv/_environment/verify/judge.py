@@ -41,7 +41,7 @@ def lacks_driver(step: SelfTestStep) -> bool:
 
 
 def failure(step: SelfTestStep, place: str) -> Finding:
-    """Return the error for a step that failed. `place` says where it ran, as "the CPU" does."""
+    """Return the error for a step that failed. `place` says where it ran, such as "the CPU"."""
     error = step.error or ""
     code = next(
         (code for pattern, code in _CODES_BY_ERROR if re.search(pattern, error, re.IGNORECASE)), "verify-failed"

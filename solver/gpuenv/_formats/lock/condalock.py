@@ -17,7 +17,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from gpuenv._base.credentials import set_aside
+from gpuenv._base.credentials import without_secrets
 from gpuenv._base.errors import InputError
 from gpuenv._base.json_toml import parse_json
 from gpuenv._base.text import read_text
@@ -274,8 +274,8 @@ class LockFile:
 
 def _without_secrets(lock: Lock) -> Lock:
     """Keep the secrets that a lock was written with from going on into exports and later locks."""
-    packages = tuple(replace(package, url=set_aside(package.url)) for package in lock.packages)
-    return replace(lock, packages=packages, channels=tuple(map(set_aside, lock.channels)))
+    packages = tuple(replace(package, url=without_secrets(package.url)) for package in lock.packages)
+    return replace(lock, packages=packages, channels=tuple(map(without_secrets, lock.channels)))
 
 
 def _without_logins(lock: Lock) -> Lock:

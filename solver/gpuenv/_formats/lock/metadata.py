@@ -15,7 +15,7 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from gpuenv._base import limits as _limits
-from gpuenv._base.credentials import set_aside
+from gpuenv._base.credentials import without_secrets
 from gpuenv._base.validation import FieldError, Parsed, matching, validate
 from gpuenv._core.lock import Package, Source
 from gpuenv._core.origins import Binding, Index, Origins
@@ -26,8 +26,8 @@ from gpuenv._formats.locations import parse_location
 
 def without_credentials(request: Request) -> Request:
     """Return a request whose specs hold no secrets, as a lock stores it."""
-    conda = tuple(sorted(map(set_aside, request.conda)))
-    pip = tuple(sorted(map(set_aside, request.pip)))
+    conda = tuple(sorted(map(without_secrets, request.conda)))
+    pip = tuple(sorted(map(without_secrets, request.pip)))
     if set(conda) == set(request.conda) and set(pip) == set(request.pip):
         return request
     return replace(request, conda=conda, pip=pip)
@@ -93,8 +93,8 @@ def source_to_json(package: Package) -> dict[str, object]:
         "version": package.version,
         "location": str(source.location),
         "asked": str(source.asked) if source.asked else None,
-        "requires": list(map(set_aside, source.requires)),
-        "build_requires": list(map(set_aside, source.build_requires)),
+        "requires": list(map(without_secrets, source.requires)),
+        "build_requires": list(map(without_secrets, source.build_requires)),
         "against": source.against,
         "fingerprint": source.fingerprint,
         "places": list(map(str, source.places)),

@@ -8,7 +8,7 @@ from dataclasses import replace
 from msgspec import Struct
 
 from gpuenv._base import limits as _limits
-from gpuenv._base.credentials import file_name, set_aside
+from gpuenv._base.credentials import file_name, without_secrets
 from gpuenv._base.errors import InputError
 from gpuenv._base.text import printable
 from gpuenv._base.validation import Parsed, matching, validate
@@ -55,7 +55,7 @@ def package_to_row(package: Package, platform: str) -> dict[str, object]:
 
 def source_package_from_row(row: PackageRow, package: Package, where: str) -> Package:
     """Complete a source package, which gpuenv's metadata describes, with the hash in its row."""
-    if set_aside(row.url) != package.url:
+    if without_secrets(row.url) != package.url:
         raise InputError(f"{where}: its URL is not the one that gpuenv locked.", RESTORE)
     if row.url.startswith("git+"):
         return replace(package, url=row.url)
@@ -99,7 +99,7 @@ def _checked_url(text: str, where: str) -> str:
 
 
 def _parts_of_file_name(row: PackageRow, filename: str, where: str) -> re.Match[str]:
-    """Split a row's file name. The file decides what is installed, so the fields that are judged must describe it."""
+    """Split a row's file name. The file is what gets installed, so the row's name and version must match it."""
     pattern, kind = (_CONDA_FILE, "conda package") if row.manager == "conda" else (_WHEEL_FILE, "wheel")
     file = pattern.fullmatch(filename)
     if not file:

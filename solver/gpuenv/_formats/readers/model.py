@@ -43,6 +43,10 @@ class Entry:
     written: str | None = None  # source code as the file names it, with `-e` and extras; empty if it does not
     is_constraint: bool = False  # limits the package without asking for it
 
+    @property
+    def accepts_any_version(self) -> bool:
+        return self.versions == ("",)
+
     def accepts(self, version: str) -> bool:
         """Tell whether a version meets this entry."""
         return any(matches(version, specifier) for specifier in self.versions)

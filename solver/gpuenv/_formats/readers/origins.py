@@ -12,7 +12,7 @@ from dataclasses import replace
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from gpuenv._base.credentials import anonymous, file_name, set_aside
+from gpuenv._base.credentials import anonymous, file_name, without_secrets
 from gpuenv._base.errors import InputError
 from gpuenv._base.index_config import is_public, uv_project
 from gpuenv._core.origins import Binding, Index, Origins
@@ -52,7 +52,7 @@ def _find_path(path: str, entry: Entry) -> Path:
 def file_address(address: str, entry: Entry) -> str:
     """Return the address of a file that an entry names, with a path made into a URL."""
     if is_address(address):
-        return set_aside(address)
+        return without_secrets(address)
     path, mark, fragment = address.partition("#")
     return _find_path(path, entry).resolve().as_uri() + mark + fragment
 

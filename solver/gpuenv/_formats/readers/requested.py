@@ -131,4 +131,4 @@ def _is_met_by_conda(entry: Entry, conda: Sequence[Entry], framework: Framework)
     """Tell whether a requirement of pip's is sure to be met by what conda installs."""
     if entry.name != framework.name or entry.local or entry.url or entry.extras or entry.is_source:
         return False
-    return entry.versions == ("",) or all(other.series and entry.accepts(other.series) for other in conda)
+    return entry.accepts_any_version or all(other.series and entry.accepts(other.series) for other in conda)

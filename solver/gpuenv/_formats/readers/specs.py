@@ -15,7 +15,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel_filename
 
-from gpuenv._base.credentials import anonymous, file_name, note_index, set_aside
+from gpuenv._base.credentials import anonymous, file_name, note_index, without_secrets
 from gpuenv._base.errors import InputError
 from gpuenv._base.index_config import redact
 from gpuenv._base.limits import check_spec
@@ -48,7 +48,7 @@ def index_address(address: str, where: str) -> str:
             anonymous(address)
         except ValueError:
             raise InputError(f"{where}: the address is not valid.") from None
-        return set_aside(note_index(address))
+        return without_secrets(note_index(address))
     path = os.path.expanduser(address)
     beside = os.path.join(folder_of(where), path)
     return beside if os.path.exists(beside) else path
@@ -101,7 +101,7 @@ def location_entry(location: str, where: str, name: str = "") -> Entry:
         project, version, _, _ = parse_wheel_filename(file)
     except InvalidWheelFilename:
         raise InputError(f"{where}: {file} is not the name of a wheel.") from None
-    text = f"{project} @ {set_aside(location)}"
+    text = f"{project} @ {without_secrets(location)}"
     return Entry("pip", project, text, where, versions=(f"=={version.public}",), local=version.local, url=shown)
 
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 from urllib.parse import unquote
 
-from gpuenv._base.credentials import anonymous, authenticated, filled_in_index, note_index, set_aside
+from gpuenv._base.credentials import anonymous, authenticated, filled_in_index, note_index, without_secrets
 from gpuenv._base.errors import (
     MAKE_ROOM,
     GpuenvError,
@@ -105,7 +105,7 @@ class Conda:
         if "://" not in channel:
             return channel
         note_index(channel)
-        return self.authenticated(filled_in_index(set_aside(channel)))
+        return self.authenticated(filled_in_index(without_secrets(channel)))
 
     def _addresses(self, channels: Sequence[str]) -> list[str]:
         """Return the addresses of some channels, without secrets or a platform."""

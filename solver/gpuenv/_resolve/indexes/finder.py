@@ -122,7 +122,7 @@ class Finder:
                     links = self._indexes.files(client, self._indexes.in_place_of(binding.index), binding.name)
                 if not links and not binding.index.is_flat and (binding.known_file or binding.index.is_path):
                     # uv.lock does not tell a folder or page of files from an index.
-                    as_flat = self._indexes.usable(replace(binding.index, is_flat=True))
+                    as_flat = self._indexes.with_access(replace(binding.index, is_flat=True))
                     links = self._indexes.files(client, as_flat, binding.name)
             self._bound_files[binding] = links
         return self._bound_files[binding]

@@ -62,16 +62,19 @@ class IndexListings:
 
     @cached_property
     def searched(self) -> list[Index]:
-        """The indexes that serve any package, the most preferred first."""
-        indexes = [self.usable(index) for index in self._origins.first_indexes]
+        """The indexes that the resolver searches for every package, the most preferred first."""
+        indexes = [self.with_access(index) for index in self._origins.first_indexes]
         if not self._origins.ignores_configured:
             indexes += self.configured or self.configured_links
-        indexes += [self.usable(index) for index in self._origins.later_indexes]
+        indexes += [self.with_access(index) for index in self._origins.later_indexes]
         return list(dict.fromkeys(indexes))
 
     @cached_property
     def sources(self) -> list[Index]:
-        """The indexes that could hold a package, the most preferred first. A publisher's counts only in first place."""
+        """Those, and the user's other places that could hold a package of the same name, such as find-links.
+
+        PyTorch's and NVIDIA's indexes are dropped unless one comes first.
+        """
         indexes = list(self.searched)
         if not self._origins.ignores_configured:
             indexes += [*self.configured_links, *self._unsearched]
@@ -86,7 +89,7 @@ class IndexListings:
         """The public index, or the configured one that stands for it."""
         return self.in_place_of(Index(default_index()))
 
-    def usable(self, index: Index) -> Index:
+    def with_access(self, index: Index) -> Index:
         """Make an index of the request ready to be read: find its path, or give it its secrets."""
         if index.is_path:
             return replace(index, address=(self._root / index.address).resolve().as_uri())
@@ -94,9 +97,9 @@ class IndexListings:
         return replace(index, address=authenticated(filled_in_index(index.address), known))
 
     def in_place_of(self, index: Index) -> Index:
-        """Return the index to read for a bound one. The user's main index stands for the default one."""
+        """Return an index ready to be read, with PyPI replaced by the user's configured mirror if they have one."""
         if not is_public(index.address) or any(is_public(other.address) for other in self.configured):
-            return self.usable(index)
+            return self.with_access(index)
         if not self.configured:
             return self.configured_links[0] if self.configured_links else index
         # uv searches its main index last, and pip's is listed first.
@@ -121,14 +124,14 @@ class IndexListings:
         indexes = [*self.configured, *self.configured_links, *self._unsearched]
         for index in dict.fromkeys([*self._origins.first_indexes, *self._origins.later_indexes, *bound]):
             with suppress(MissingSecret):  # it is reported if that index is read
-                indexes.append(self.usable(index))
+                indexes.append(self.with_access(index))
         return [*(index.address for index in indexes), *self._publishers]
 
 
 def _read_page(client: HttpClient, index: Index, name: str) -> list[Link]:
     """Fetch a project's page, or the one page of a flat index, which may also be a folder or a single file."""
     address, _, fragment = index.address.partition("#")
-    is_bucket = is_variant_index(index.address)
+    is_bucket = is_variant_index(index.address)  # like PyTorch's, it may answer 403 for a project that it lacks
     if not index.is_flat:
         return list_files(client, address, name, forbidden_is_absent=is_bucket)
     single = Link(file_name(address), address, fragment.removeprefix("sha256=") or None)

@@ -40,7 +40,7 @@ def on(device: Optional[int], values: Any) -> Any:
 
 
 def check_matrix_product(device: Optional[int]) -> Any:
-    """Multiply two matrices."""
+    """Multiply two matrices. Like every check, it returns the result and the expected one."""
     left, right, expected = reference.product()
     # The product alone is cuBLAS's work. The addition needs a kernel from PyTorch's own library.
     return (on(device, left) @ on(device, right) + 1).tolist(), [[value + 1 for value in row] for row in expected]
@@ -64,7 +64,8 @@ def check_compiled_kernel(device: Optional[int]) -> Any:
         source = "template <typename T> T formula(T x, T y) { return x * x + T(3) * y; }"
         kernel = import_module("torch.cuda.jiterator")._create_jit_fn(source)
     except ImportError:
-        kernel = torch.jit.script(_formula)  # before 1.12, NVRTC is reached through the fuser, from a later call on
+        kernel = torch.jit.script(_formula)  # before 1.12, NVRTC is reached through the fuser
+    # The fuser compiles only after a warm-up, so the kernel is called three times.
     with torch.cuda.device(device):
         return [kernel(on(device, first), on(device, second)) for _ in range(3)][-1].tolist(), expected
 
