@@ -18,7 +18,7 @@ from contextlib import suppress
 from functools import cache, lru_cache
 from importlib import import_module
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 
 class InvalidSpec(Exception):
@@ -31,6 +31,13 @@ class FetchFailed(Exception):
     def __init__(self, reason: str, channel_url: str) -> None:
         super().__init__(reason)
         self.channel_url = channel_url
+
+
+class IndexFile(NamedTuple):
+    """conda's copy of the index of one of a channel's folders."""
+
+    path: Path
+    is_reusable: bool  # the server can say that it has not changed, so the next run need not fetch it again
 
 
 # ---- The calls
@@ -140,7 +147,7 @@ def _database(channels: tuple[str, ...], platform: str) -> Any:
 
     database = Database(_channel_names(channels, platform))
     for (url, priority), index_file in zip(priorities.items(), index_files, strict=True):
-        if index_file.exists():  # in conda's offline mode, an index that was never fetched counts as empty
+        if index_file.path.exists():  # in conda's offline mode, an index that was never fetched counts as empty
             repo = _load_index(database, index_file, _public_url(url))
             database.set_repo_priority(repo, Priorities(priority, 0))
     return database
@@ -161,24 +168,24 @@ def _channel_names(channels: Sequence[str], platform: str) -> Any:
     return ChannelResolveParams(platforms=platforms, custom_multichannels=ChannelResolveParams.MultiChannelMap(by_name))
 
 
-def _fetch_index(url: str) -> Path:
-    """Have conda bring its copy of one folder's index up to date, and return the copy's path."""
+def _fetch_index(url: str) -> IndexFile:
+    """Have conda bring its copy of one folder's index up to date."""
     from conda import CondaError
     from conda.core.subdir_data import SubdirData
     from conda.models.channel import Channel
 
     try:
-        path, _ = SubdirData(Channel.from_url(url)).repo_fetch.fetch_latest_path()
+        path, state = SubdirData(Channel.from_url(url)).repo_fetch.fetch_latest_path()
     except (CondaError, OSError) as error:
         raise FetchFailed(str(error), channel_url=url.rpartition("/")[0]) from None
-    return Path(path)
+    return IndexFile(Path(path), is_reusable=bool(state.etag or state.mod))
 
 
-def _load_index(database: Any, index_file: Path, url: str) -> Any:
+def _load_index(database: Any, index_file: IndexFile, url: str) -> Any:
     """Add an index to the database and return its repository.
 
-    libsolv's own format loads several times faster than JSON, so a copy in it is kept beside conda's file. That is not
-    so on Windows, where conda does without such copies too.
+    libsolv's own format loads several times faster than JSON, so a copy in it is kept beside conda's file if that is
+    reusable. On Windows it is not faster, and conda does without such copies too.
     """
     from conda.base.context import context
     from libmambapy.solver.libsolv import PackageTypes, PipAsPythonDependency, RepodataOrigin
@@ -186,16 +193,18 @@ def _load_index(database: Any, index_file: Path, url: str) -> Any:
     package_types = PackageTypes.TarBz2Only if context.use_only_tar_bz2 else PackageTypes.CondaOrElseTarBz2
     adds_pip = bool(context.add_pip_as_python_dependency)
     options = {"channel_id": url.rpartition("/")[0], "add_pip_as_python_dependency": PipAsPythonDependency(adds_pip)}
-    keeps_copy = os.name != "nt"
-    copy = index_file.with_suffix(".gpuenv.solv")
-    # The copy is tied to conda's file and not to the server's headers, which a server may leave out.
-    status = index_file.stat()
+    keeps_copy = index_file.is_reusable and os.name != "nt"
+    copy = index_file.path.with_suffix(".gpuenv.solv")
+    # The copy is tied to conda's file and not to the server's headers, whose times are only to the second.
+    status = index_file.path.stat()
     origin = RepodataOrigin(url=url, etag=f"{status.st_size} {package_types} {adds_pip}", mod=str(status.st_mtime_ns))
 
     if keeps_copy and copy.exists():
         with suppress(Exception):  # it is stale, damaged or from another libmambapy
             return database.add_repo_from_native_serialization(path=str(copy), expected=origin, **options)
-    repo = database.add_repo_from_repodata_json(path=str(index_file), url=url, package_types=package_types, **options)
+    repo = database.add_repo_from_repodata_json(
+        path=str(index_file.path), url=url, package_types=package_types, **options
+    )
     if keeps_copy:
         draft = copy.with_suffix(f".{os.getpid()}.tmp")
         with suppress(Exception):  # on a full or read-only disk, the next run reads the JSON again
