@@ -9,6 +9,7 @@ import subprocess
 import pytest
 
 from rig.registry import LOGIN, PLATFORM
+from rig.world import TORCH, V100
 
 SOLVE = """
 import json, sys
@@ -111,6 +112,15 @@ def test_a_channel_that_fails_is_unreachable_and_named(user, registry, folder, f
     registry.faults[f"/conda-forge/{folder}/"] = lambda: fault
     (outcome,) = solve(user, ["numpy"])
     assert (outcome.get("error"), outcome.get("where")) == ("Unreachable", f"{registry.url}/conda-forge"), outcome
+
+
+def test_of_two_constraints_on_one_name_the_narrower_is_locked_in_either_order(user, registry):
+    depends = ["__glibc >=2.28,<3", "__glibc >=2.9,<3.0.a0", "fsspec", "fsspec >=1", "numpy * 0", "numpy >=1"]
+    registry.conda("forward", "1", depends=depends)
+    registry.conda("backward", "1", depends=depends[::-1])
+    user("lock", *TORCH, *V100, "--source", "conda", "--with", "forward", "--with", "backward")
+    for name in ("forward", "backward"):
+        assert user.locked("conda")[name]["dependencies"] == {"__glibc": ">=2.28,<3", "fsspec": ">=1", "numpy": "* 0"}
 
 
 def test_libmambapy_loads_an_index_once_and_its_copy_follows_the_channel(make_user, registry):

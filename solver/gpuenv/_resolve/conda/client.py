@@ -299,14 +299,23 @@ def _virtual_packages(host: Host) -> dict[str, str]:
     return versions
 
 
+def _narrowness(constraint: str) -> tuple[bool, list[int], int, str]:
+    """Return a key that ranks constraints on one name: first by naming a build, then by the lowest version allowed.
+
+    A lock has room for one, and a package may have several, which the back ends list in different orders.
+    """
+    floor = re.match(r">=(\d+(?:\.\d+)*)", constraint)
+    numbers = [int(number) for number in floor[1].split(".")] if floor else []
+    return " " in constraint, numbers, len(constraint), constraint
+
+
 def _package(record: Record) -> Package:
     """Return the lock's entry for a back end's record."""
     dependencies: dict[str, str] = {}
     for text in record.get("depends") or ():
         # The lock repeats a constraint as the channel wrote it, so it is cut off the name and not parsed.
         name, constraint = re.split(r"(?=[ <>=!~\[]|$)", text, maxsplit=1)
-        # Of two constraints on one name, the later is the run export, which is the narrower.
-        dependencies[name] = constraint.strip()
+        dependencies[name] = max(dependencies.get(name, ""), constraint.strip(), key=_narrowness)
     if record["name"] == "python":
         dependencies.pop("pip", None)  # added by a setting of the solver, not by the package
     # libmamba quotes the ! and + in a file's name, and conda cannot install from such an address.
