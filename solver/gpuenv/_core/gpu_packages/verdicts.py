@@ -1,0 +1,50 @@
+"""What the rules for GPU packages are given, and what they return."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal
+
+from gpuenv._core.gpu_packages.inspection import Inspection
+from gpuenv._core.model import Finding, Verdict, verdict_of
+
+NOT_JUDGED = "not-judged"  # the code of the warning about a package that may hold GPU code and was not read
+
+
+@dataclass(frozen=True, kw_only=True)
+class PresentPackage:
+    """One package of an environment, whether that is locked, installed or predicted from a file."""
+
+    name: str  # canonical
+    version: str | None  # with its local part; None where a file leaves it open
+    manager: Literal["conda", "pip"] = "pip"
+    build: str | None = None  # a conda package's build string
+    sha256: str | None = None
+    file_name: str | None = None  # of its wheel, sdist or conda package
+    requires: tuple[str, ...] = ()  # the names of the packages that it depends on, where known
+    is_source: bool = False  # it is built as it is installed
+    inspection: Inspection | None = None  # from the cache or from its files; otherwise the rules use the database
+
+
+@dataclass(frozen=True, kw_only=True)
+class PackageVerdict:
+    """How one GPU package fares in an environment on a host."""
+
+    package: PresentPackage
+    cuda: str | None = None  # that of the libraries which it would load
+    findings: tuple[Finding, ...] = ()
+    # What would mend it, for a resolver: pip requirements or conda specs of the libraries and compilers that it lacks.
+    lacks: tuple[str, ...] = ()
+    # The paths of the libraries that must load for it to work in this environment.
+    essential: tuple[str, ...] = ()
+    # The file names of the libraries of other packages that it loads by name, without help in finding them.
+    borrows: tuple[str, ...] = ()
+    torch: str | None = None  # the releases of torch that it goes with, as a specifier
+
+    @property
+    def result(self) -> Verdict | Literal["not-judged"]:
+        """Sum up its findings in one word."""
+        verdict = verdict_of(self.findings)
+        if verdict != "fails" and any(finding.code == NOT_JUDGED for finding in self.findings):
+            return "not-judged"
+        return verdict
