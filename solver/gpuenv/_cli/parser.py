@@ -166,6 +166,10 @@ def build_parser(program: str, words: Sequence[str] | None = None) -> argparse.A
     parser.add_argument("--version", action="version", version=f"gpuenv {__version__}")
     parser.add_argument("--json", action="store_true", help="print one JSON object")
     subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
+    # A command line that starts with a command needs no other, even for its help or its errors.
+    if first := [command for command in _COMMANDS if words and command.name == words[0]]:
+        _add_commands(subparsers, first, words)
+        return parser
     _add_commands(subparsers, _COMMANDS, words)
     matrix_parser = subparsers.add_parser("matrix", help="Show or update the compatibility database.")
     _add_commands(matrix_parser.add_subparsers(required=True, metavar="ACTION"), _MATRIX_COMMANDS, words, "matrix_")
