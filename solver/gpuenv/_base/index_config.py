@@ -86,13 +86,13 @@ def pip_settings_of(prefix: Path | None) -> Iterator[None]:
 
 def _pip_values() -> dict[str, Any]:
     """Load pip's files and variables. The keys have the form SECTION.OPTION."""
-    from pip._internal.configuration import Configuration, kinds
+    from pip._internal.configuration import Configuration
     from pip._internal.exceptions import ConfigurationError
 
     class WithEnvironments(Configuration):
         def iter_config_files(self) -> Iterator[tuple[Any, list[str]]]:
             for kind, files in super().iter_config_files():
-                if kind == kinds.SITE:
+                if kind == "site":  # a plain string in older pips, a member of a string enum in newer ones
                     files = [*files, *(str(prefix / PIP_SETTINGS) for prefix in _environments)]
                 yield kind, files
 
