@@ -107,7 +107,7 @@ def test_what_cannot_be_read_is_refused(words):
     ("words", "fix"),
     [
         ("crate", "Did you mean create?"),
-        ("plan torch", "write --framework torch."),
+        ("toolchain torch", "write --framework torch."),
         ("export", "Choose from requirements, explicit, dockerfile."),
         ("doctor", "--log"),
     ],

@@ -66,7 +66,7 @@ def test_remove_takes_out_what_nothing_else_needs(made, registry):
     by_hand(made, VENV, "mine")
     assert "goes when nothing needs it" in made("remove", "msgpack", status=2).text
     assert "Did you mean pandas" in made("remove", "panda", status=2).text
-    assert "at least one framework" in made("remove", "pytorch", status=2).text
+    assert "at least one framework" in made("remove", "pytorch", "pandas", status=2).text
     done = made("remove", "Pandas", "--yes")
     assert {name for name, _, _ in moves(done)} == {"pandas", "aiohttp", "msgpack"}
     assert {"pandas", "aiohttp", "msgpack", "mine"} & set(installed(made)) == {"msgpack", "mine"}

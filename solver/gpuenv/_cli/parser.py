@@ -11,13 +11,20 @@ from gpuenv._base.errors import InputError
 from gpuenv._cli.options import Once, environment, matrix
 from gpuenv._cli.options.doctor import add_doctor
 from gpuenv._cli.options.host import add_field, add_host
-from gpuenv._cli.options.request import add_dated_request, add_first_lock_request, add_lock_request, add_request
+from gpuenv._cli.options.request import (
+    add_dated_request,
+    add_first_lock_request,
+    add_lock_request,
+    add_request,
+    add_specs,
+)
 from gpuenv._cli.options.toolchain import add_toolchain
 
 _EPILOG = """\
 examples:
-  {0} create --framework torch
-  {0} plan --framework torch --gpu "GTX 1080 Ti" --driver 580
+  {0} create vllm
+  {0} create torch timm
+  {0} plan torch --gpu "GTX 1080 Ti" --driver 580
   {0} create --file conda-lock.yml
 
 exit status:
@@ -36,6 +43,10 @@ class _Parser(argparse.ArgumentParser):
     def parse_known_args(self, *arguments: Any, **options: Any) -> Any:
         """Report stray words from the command that got them, whose help is the one to read."""
         parsed, stray = super().parse_known_args(*arguments, **options)
+        # argparse takes positional words only up to the next option.
+        if hasattr(parsed, "specs") and not any(word.startswith("-") for word in stray):
+            parsed.specs = [*parsed.specs, *stray]
+            return parsed, []
         if not stray:
             return parsed, stray
         fix = f"See {self.prog} --help."
@@ -84,18 +95,28 @@ class _Command(NamedTuple):
 _COMMANDS = (
     _Command("detect", "Print this machine's driver, GPUs and platform.", [add_field, add_host]),
     _Command(
-        "plan", "Choose builds, and say why newer ones were passed over.", [_add_strict, add_dated_request, add_host]
+        "plan",
+        "Choose builds, and say why newer ones were passed over.",
+        [_add_strict, add_specs, add_dated_request, add_host],
     ),
     _Command(
         "lock",
         "Write a pinned environment.yml and conda-lock.yml.",
-        [_add_strict, environment.add_lock_check, add_first_lock_request, add_host, environment.add_lock_files],
+        [
+            _add_strict,
+            add_specs,
+            environment.add_lock_check,
+            add_first_lock_request,
+            add_host,
+            environment.add_lock_files,
+        ],
     ),
     _Command(
         "create",
         "Lock, install and verify an environment.",
         [
             _add_strict,
+            add_specs,
             add_first_lock_request,
             add_host,
             environment.add_environment_name,
@@ -106,7 +127,7 @@ _COMMANDS = (
     _Command(
         "add",
         "Add packages or hosts to a lock and its environment.",
-        [_add_strict, environment.add_additions, add_lock_request, add_host, environment.add_change],
+        [_add_strict, add_specs, environment.add_additions, add_lock_request, add_host, environment.add_change],
     ),
     _Command(
         "remove",
@@ -128,7 +149,9 @@ _COMMANDS = (
         [_add_strict, environment.add_environment_name],
     ),
     _Command(
-        "check", "Judge named builds, or a file, on a host.", [_add_strict, _add_file_to_check, add_request, add_host]
+        "check",
+        "Judge named packages, or a file, on a host.",
+        [_add_strict, add_specs, _add_file_to_check, add_request, add_host],
     ),
     _Command(
         "doctor", "Name the cause of a broken GPU setup, and the fix.", [_add_strict, add_doctor, add_request, add_host]

@@ -21,6 +21,8 @@ if TYPE_CHECKING:
     from gpuenv._core.source_location import SourceLocation
 
 INSTALLABLE_SOURCES = tuple(source for source in SOURCES if source != "nuget")
+KERNEL_PACKAGE = "ipykernel"  # what --kernel adds
+_PACKAGES_IN_NAME = 3
 _SOURCE_SPELLINGS = {"conda-forge": "conda", "pip": "pypi", "torch": "pytorch"}
 # A name, perhaps with extras, which say nothing about the release.
 _FRAMEWORK_SPEC = re.compile(r"(?P<name>[A-Za-z0-9][A-Za-z0-9._-]*)\s*(?:\[[^\]=]*\])?\s*(?P<version>.*)", re.DOTALL)
@@ -55,7 +57,7 @@ class FrameworkSpec:
 class Request:
     """All that an environment is asked to hold, whichever host it is for."""
 
-    frameworks: tuple[FrameworkSpec, ...]  # earlier ones have priority for being newest
+    frameworks: tuple[FrameworkSpec, ...]  # there may be none; earlier ones have priority for being newest
     python: str | None = None  # as typed: 3.12, 3.12.4 or a range
     cuda: str | None = None  # 12 or 12.6
     cpu: bool = False
@@ -69,9 +71,24 @@ class Request:
     origins: Origins = field(default_factory=Origins)
 
     @property
+    def is_empty(self) -> bool:
+        """Tell whether it names neither a framework nor a package."""
+        return not (self.frameworks or self.conda or self.pip or self.code)
+
+    @property
+    def package_names(self) -> list[str]:
+        """Return the canonical names of its packages, without the frameworks and source code that has no name yet."""
+        names = [canonical_name(conda_name(spec)) for spec in (*self.pip, *self.conda)]
+        names += [location.name for location in self.code if location.name]
+        return list(dict.fromkeys(names))
+
+    @property
     def default_name(self) -> str:
-        """Return the name that its environment gets unless the user gives one."""
-        return "-".join(spec.framework for spec in self.frameworks)
+        """Return the name that its environment gets unless the user gives one: its frameworks, or else its packages."""
+        names = [spec.framework for spec in self.frameworks]
+        if not names:
+            names = [name for name in self.package_names if name != KERNEL_PACKAGE][:_PACKAGES_IN_NAME]
+        return "-".join(names) or "gpuenv"
 
     @property
     def python_specifier(self) -> str:

@@ -57,15 +57,17 @@ def reduced(request: Request, names: set[str], locked: Sequence[Package], facts:
         base = facts.framework(spec.framework).base
         if base in names:
             raise InputError(f"{spec.framework} needs {base}.", "Remove both.")
-    if not frameworks:
-        raise InputError("A lock needs at least one framework.", "Add the other one first.")
-    return replace(
+    remaining = replace(
         request,
         frameworks=frameworks,
         conda=tuple(spec for spec in request.conda if _spec_name(spec) not in names),
         pip=tuple(spec for spec in request.pip if _spec_name(spec) not in names),
         code=tuple(location for location in request.code if names.isdisjoint(_code_names([location], locked))),
     )
+    if remaining.is_empty or (request.from_source and not frameworks):
+        needed = "a framework to compile" if request.from_source else "at least one framework or package"
+        raise InputError(f"A lock needs {needed}.", "Add the other one first.")
+    return remaining
 
 
 def _extended_frameworks(

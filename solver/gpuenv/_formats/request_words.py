@@ -81,6 +81,14 @@ def parse_request(
     )
 
 
+def check_not_empty(request: Request) -> None:
+    """Raise `InputError` for a request that leaves nothing to install or to compile."""
+    if request.from_source and not request.frameworks:
+        raise InputError("--from-source needs a framework to compile.", "For example: --framework torch")
+    if request.is_empty:
+        raise InputError("Name a framework or a package.", "For example: vllm, 'xgboost>=3' or --framework torch")
+
+
 def parse_date(text: str) -> str:
     """Check a value of `--as-of`, and return it as 2021-01-31."""
     from datetime import date  # imported here to keep it out of the start-up of `plan`

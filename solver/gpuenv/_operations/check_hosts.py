@@ -8,8 +8,10 @@ from gpuenv._base.errors import InputError
 from gpuenv._catalog.database import Database
 from gpuenv._core.plan import request_for
 from gpuenv._formats.readers import open_document
+from gpuenv._formats.readers.requested import judged_names
 from gpuenv._operations.check import Checked, ask, check
 from gpuenv._operations.hosts import HostOptions, find_targets
+from gpuenv._operations.named_packages import sort_specs
 from gpuenv._operations.request_options import RequestOptions
 from gpuenv._operations.source_hints import explained
 
@@ -27,6 +29,7 @@ def check_hosts(request: RequestOptions, file: str | None, hosts: HostOptions, d
     if file == "-" and "-" in hosts.files:
         raise InputError("--file and --host cannot both read standard input.")
     document = None if file is None else open_document(file)
+    request = sort_specs(request, database, judged_names(database)).options
     question = ask(database, request.frameworks, document, **request.keywords())
     targets = find_targets(hosts, database)
     platforms = {}

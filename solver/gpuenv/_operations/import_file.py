@@ -27,6 +27,7 @@ from gpuenv._formats.readers.channels import channel_name, is_own_channel, is_re
 from gpuenv._formats.readers.origins import binding_of, has_own_place, location_of, searched_by
 from gpuenv._formats.readers.requested import RequestedFramework, entries_of, wanted_from
 from gpuenv._formats.readers.specs import conda_entry, pip_entry
+from gpuenv._formats.request_words import check_not_empty
 from gpuenv._operations.check.input import flags_only
 from gpuenv._operations.import_packages import Change, own_packages, with_extras
 from gpuenv._resolve.tags import WheelRanker
@@ -98,12 +99,13 @@ class _FileImport:
         """Return the request that the file and the flags make together."""
         flags = self._flags
         manifest = self._manifest
-        wanted = self._wanted_frameworks(among)
+        named = wanted_from(manifest.entries, flags.frameworks, self._database)
+        wanted = [one for one in named if one.framework.name in among]
         frameworks = merge_framework_specs([self._framework_spec(one) for one in wanted], self._database)
 
         of_frameworks = {entry for one in wanted for entry in entries_of(one.framework, manifest.entries)}
         others = [entry for entry in manifest.entries if entry not in of_frameworks]
-        packages, left_out = own_packages(others, manifest, self._host)
+        packages, left_out = own_packages(others, manifest, self._host, has_framework=bool(wanted))
         self._changes += left_out
         origins = self._origins(packages)
 
@@ -123,15 +125,10 @@ class _FileImport:
             code=tuple(sorted({*flags.code, *code}, key=str)),
             origins=origins.without_bindings(placed).with_bindings(flags.origins.bindings),
         )
+        if request.is_empty:
+            raise InputError(f"{self._path} names nothing that gpuenv can install for {self._host.platform}.")
+        check_not_empty(request)
         return Adoption(request, manifest.name, tuple(self._changes), given=flags)
-
-    def _wanted_frameworks(self, among: Sequence[str]) -> list[RequestedFramework]:
-        named = wanted_from(self._manifest.entries, self._flags.frameworks, self._database)
-        wanted = [one for one in named if one.framework.name in among]
-        if not wanted:
-            fix = "If its packages bring one in, name it, as in --framework torch."
-            raise InputError(f"{self._path} names no framework that gpuenv can install for {self._host.platform}.", fix)
-        return wanted
 
     def _framework_spec(self, wanted: RequestedFramework) -> FrameworkSpec:
         """Return the releases of one framework that the file, or else a flag, asks for."""

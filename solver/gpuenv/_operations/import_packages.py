@@ -49,7 +49,9 @@ class Change:
     needs_consent: bool = False
 
 
-def own_packages(entries: Sequence[Entry], manifest: Manifest, host: Host) -> tuple[list[Entry], list[Change]]:
+def own_packages(
+    entries: Sequence[Entry], manifest: Manifest, host: Host, *, has_framework: bool
+) -> tuple[list[Entry], list[Change]]:
     """Return the user's own packages, each with the text that a resolver is given, and what was left out or changed."""
     is_export = any(entry.series and _EXPORT_SIGNS.fullmatch(entry.name) for entry in manifest.entries)
     asked = {entry.name for entry in entries if not entry.is_constraint}
@@ -62,7 +64,9 @@ def own_packages(entries: Sequence[Entry], manifest: Manifest, host: Host) -> tu
     for entry in entries:
         if entry.name == "pip" or (entry.manager, entry.name) == ("conda", "python"):
             continue
-        if reason := _reason_to_leave_out(entry, host, is_export=is_export):
+        if has_framework and CUDA_PACKAGES.fullmatch(entry.name) and not has_own_place(entry):
+            note("Left out, since the chosen builds bring their own CUDA", entry)
+        elif reason := _reason_to_leave_out(entry, host, is_export=is_export):
             note(reason, entry)
         elif entry.is_constraint and entry.name not in asked:
             note(_UNUSED_CONSTRAINTS, entry)
@@ -81,8 +85,6 @@ def own_packages(entries: Sequence[Entry], manifest: Manifest, host: Host) -> tu
 
 def _reason_to_leave_out(entry: Entry, host: Host, *, is_export: bool) -> str | None:
     """Say why a package is not the user's own choice, or return None if it is."""
-    if CUDA_PACKAGES.fullmatch(entry.name) and not has_own_place(entry):
-        return "Left out, since the chosen builds bring their own CUDA"
     systems = [system for system, names in _ONLY_ON.items() if names.fullmatch(entry.name)]
     if any(system != host.system for system in systems):
         return "Left out, as packages of another operating system"

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
@@ -19,14 +19,15 @@ from gpuenv._catalog.toolchain.source_projects import WithProjects, project_firs
 from gpuenv._core.model import Host
 from gpuenv._core.nvidia.package_names import is_chosen_by_gpuenv
 from gpuenv._core.origins import Binding, Index, Origins
-from gpuenv._core.request import Request, conda_name
-from gpuenv._environment.install import jupyter
+from gpuenv._core.request import KERNEL_PACKAGE, Request, conda_name
 from gpuenv._environment.verify.available import verifiable_frameworks
 from gpuenv._formats.locations import rebased
 from gpuenv._formats.lock.files import LockFiles
 from gpuenv._formats.readers.specs import index_address
+from gpuenv._formats.request_words import check_not_empty
 from gpuenv._operations.import_file import Adoption, Change, adopt, flags_only, loosen
 from gpuenv._operations.locker import available_pythons
+from gpuenv._operations.named_packages import CONDA_FIRST, PYPI_FIRST, Managers, NamedPackages, sort_specs
 from gpuenv._operations.options import LockOptions
 from gpuenv._operations.request_options import RequestOptions
 from gpuenv._operations.source_hints import with_source_hint
@@ -43,6 +44,7 @@ class LockInput:
     adoption: Adoption  # has no changes when the request came from the options alone
     files: LockFiles
     with_wheels_only: Callable[[], Adoption] | None = None  # reads the file again, without conda's framework builds
+    with_other_managers: Callable[[Refused], LockInput | None] | None = None  # for packages that had no flag
 
     @property
     def request(self) -> Request:
@@ -64,7 +66,9 @@ class LockInput:
         return any(change.needs_consent for change in self.adoption.changes)
 
     def relaxed(self, refusal: Refused) -> LockInput | None:
-        """Return a file's request, changed to get past a refusal, or None if nothing in it may change."""
+        """Return the request, changed to get past a refusal, or None if nothing in it may change."""
+        if self.with_other_managers and (moved := self.with_other_managers(refusal)):
+            return moved
         if isinstance(refusal, Absent):
             return LockInput(self.with_wheels_only(), self.files) if self.with_wheels_only else None
         looser = loosen(self.adoption, refusal.causes) if self.is_from_file else None
@@ -107,11 +111,11 @@ def parse_origins(options: RequestOptions, database: Database) -> Origins:
 
 def _with_kernel(request: Request) -> Request:
     """Add Jupyter's kernel package to a request that lacks it."""
-    if any(conda_name(spec) == jupyter.PACKAGE for spec in (*request.conda, *request.pip)):
+    if any(conda_name(spec) == KERNEL_PACKAGE for spec in (*request.conda, *request.pip)):
         return request
     if request.sources == ("conda",):
-        return replace(request, conda=tuple(sorted((*request.conda, jupyter.PACKAGE))))
-    return replace(request, pip=tuple(sorted((*request.pip, jupyter.PACKAGE))))
+        return replace(request, conda=tuple(sorted((*request.conda, KERNEL_PACKAGE))))
+    return replace(request, pip=tuple(sorted((*request.pip, KERNEL_PACKAGE))))
 
 
 def parse_lock_request(options: RequestOptions, database: Database) -> Request:
@@ -131,6 +135,10 @@ def parse_lock_request(options: RequestOptions, database: Database) -> Request:
     return _with_kernel(request) if options.kernel else request
 
 
+def _packages_of(request: Request) -> tuple[object, ...]:
+    return {spec.framework for spec in request.frameworks}, request.pip, request.conda, request.code
+
+
 def _adopt_for_all(
     file: str, given: Request, hosts: Sequence[Host], conda: Conda | None, database: Database
 ) -> Adoption:
@@ -143,7 +151,7 @@ def _adopt_for_all(
         # A package that only another platform needs keeps its origin too.
         origins = request.origins.with_bindings([*other.request.origins.bindings, *request.origins.bindings])
         request = replace(request, origins=origins)
-        if (other.request.pip, other.request.conda, other.request.code) != (request.pip, request.conda, request.code):
+        if _packages_of(other.request) != _packages_of(request):
             differs = True
     changes = first.changes
     if differs:
@@ -152,12 +160,43 @@ def _adopt_for_all(
     return replace(first, request=request, changes=changes)
 
 
+def _named_packages(options: LockOptions, conda: Conda | None, database: Database) -> NamedPackages:
+    """Sort the packages that have no flag. Each comes from PyPI first, unless the folder's lock asks conda for it."""
+
+    def preference(name: str) -> Managers:
+        if any(binding.name == name for binding in parse_origins(options.request, database).bindings):
+            return ("pip",)  # conda's package of that name may be a stranger's
+        return CONDA_FIRST if name in asked_of_conda() else PYPI_FIRST
+
+    @cache
+    def asked_of_conda() -> set[str]:
+        requests = [lock.request for lock in _output_files(options).own_locks() if lock.request]
+        return {canonicalize_name(conda_name(spec)) for request in requests for spec in request.conda}
+
+    among = WithProjects(database).buildable if options.request.from_source else verifiable_frameworks(database)
+    return sort_specs(options.request, database, among, has_conda=conda is not None, preference=preference)
+
+
 def read_lock_input(options: LockOptions, hosts: Sequence[Host], conda: Conda | None, database: Database) -> LockInput:
     """Read the options, and the dependency file if they name one."""
+
+    def read(named: NamedPackages) -> LockInput:
+        def with_other_managers(refusal: Refused) -> LockInput | None:
+            moved = named.after(refusal)
+            return read(moved) if moved else None
+
+        lock_input = _read_flags_and_file(replace(options, request=named.options), hosts, conda, database)
+        return replace(lock_input, with_other_managers=with_other_managers)
+
+    return read(_named_packages(options, conda, database))
+
+
+def _read_flags_and_file(
+    options: LockOptions, hosts: Sequence[Host], conda: Conda | None, database: Database
+) -> LockInput:
     given = parse_lock_request(options.request, database)
     if options.file is None:
-        if not given.frameworks:
-            raise InputError("Name a framework.", "For example: --framework torch")
+        check_not_empty(given)
         return LockInput(Adoption(given, None, ()), _output_files(options))
     wheel_sources = tuple(source for source in given.sources if source != "conda")
     if not wheel_sources:

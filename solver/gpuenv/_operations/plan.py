@@ -13,7 +13,7 @@ from gpuenv._core.plan.fleet import Fleet, survey
 from gpuenv._core.request import Request
 from gpuenv._core.rules import Stack
 from gpuenv._environment.verify.available import verifiable_frameworks
-from gpuenv._formats.request_words import parse_date, parse_request
+from gpuenv._formats.request_words import check_not_empty, parse_date, parse_request
 from gpuenv._operations.hosts import HostOptions, find_targets
 from gpuenv._operations.platform_result import Alternatives, PlatformResult
 from gpuenv._operations.request_options import RequestOptions
@@ -23,10 +23,15 @@ from gpuenv._operations.source_hints import explained, with_source_hint
 def parse_plan_request(options: RequestOptions, database: Database, among: Sequence[str] = ()) -> Request:
     """Read a request for frameworks out of `among`, by default those that gpuenv can install and verify."""
     among = among or verifiable_frameworks(database)
+    if options.specs:
+        from gpuenv._operations.named_packages import sort_specs  # imported here to keep it out of `--framework`'s time
+
+        options = sort_specs(options, database, among).options
     try:
-        request = parse_request(database, among, options.frameworks, **options.keywords())
+        request = parse_request(database, among, options.frameworks, may_be_empty=True, **options.keywords())
     except InputError as error:
         raise with_source_hint(error, database) from None
+    check_not_empty(request)
     if options.as_of is None:
         return request
     return replace(request, as_of=parse_date(options.as_of))

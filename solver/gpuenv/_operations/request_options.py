@@ -15,6 +15,7 @@ from gpuenv._core.request import parse_sources
 class RequestOptions:
     """What is wanted, in the user's words."""
 
+    specs: Sequence[str] = ()  # frameworks or packages that were named without a flag
     frameworks: Sequence[str] = ()
     python: str | None = None
     cuda: str | None = None

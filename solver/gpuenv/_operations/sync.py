@@ -14,6 +14,7 @@ from gpuenv._base.threads import in_background
 from gpuenv._base.uv import cache_folder
 from gpuenv._core.lock import Lock
 from gpuenv._core.model import Finding, Host
+from gpuenv._core.request import KERNEL_PACKAGE
 from gpuenv._environment.install import apply, base_python, jupyter, start
 from gpuenv._environment.install.changes import by_hand, changes
 from gpuenv._environment.install.installers import Installers
@@ -71,7 +72,7 @@ class _VerificationFailed(Exception):
 
 def has_kernel(lock: Lock) -> bool:
     """Tell whether a lock holds the package that a Jupyter kernel needs."""
-    return any(package.name == jupyter.PACKAGE for package in lock.packages)
+    return any(package.name == KERNEL_PACKAGE for package in lock.packages)
 
 
 def _installed_packages(target: SyncTarget) -> Inventory:

@@ -78,8 +78,13 @@ def test_flags_outrank_the_file_and_are_never_relaxed(adopted):
     assert "timm==1.0.15" in loosen(adoption, Causes()).request.pip
     assert not any("extra" in spec for spec in adoption.request.pip)
     assert wishes(adopted("transformers", frameworks=["torch"])) == ["torch"]
-    with pytest.raises(InputError, match="names no framework"):
-        adopted("transformers")
+
+
+def test_a_file_need_not_name_a_framework_and_then_keeps_its_cuda_libraries(adopted):
+    request = adopted("faster-whisper\nnvidia-cublas-cu12\n").request
+    assert (request.frameworks, request.pip) == ((), ("faster-whisper", "nvidia-cublas-cu12"))
+    with pytest.raises(InputError, match="names nothing"):
+        adopted("pip\n")
 
 
 def test_source_code_is_never_dropped_or_swapped(adopted):

@@ -45,7 +45,7 @@ def plan_as_of(request: Request, host: Host, database: Database, pythons: Sequen
     if request.as_of is None:
         return plan(request, host, database, pythons)
     planned = plan(request, host, _DatabaseAsOf(database, request.as_of), pythons)
-    if planned.choice:
+    if planned.choice or not request.frameworks:
         return planned
     # Only a wheel's day is known: conda-forge builds a release months later, and again for each new CUDA.
     wheels_only = replace(request, sources=tuple(source for source in request.sources if source != "conda"))

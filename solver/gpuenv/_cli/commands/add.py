@@ -14,7 +14,6 @@ from gpuenv._operations.add import add
 
 def run(arguments: Namespace, session: Session) -> Report:
     outcome = add(
-        arguments.specs,
         request_options(arguments),
         host_options(arguments),
         change_options(arguments),

@@ -59,9 +59,7 @@ def add_change(parser: argparse.ArgumentParser) -> None:
 
 
 def add_additions(parser: argparse.ArgumentParser) -> None:
-    """Add the arguments of `add`."""
-    text = "frameworks or packages; a package comes from conda if the framework does, else from PyPI"
-    parser.add_argument("specs", nargs="*", metavar="SPEC", help=text)
+    """Add the options that only `add` has."""
     parser.add_argument("--this-host", action="store_true", help="make the lock run on this machine too")
 
 

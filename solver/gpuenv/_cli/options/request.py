@@ -7,6 +7,12 @@ import argparse
 from gpuenv._cli.options import add_repeatable
 
 
+def add_specs(parser: argparse.ArgumentParser) -> None:
+    """Add the frameworks and packages that are named without a flag."""
+    text = "applications, frameworks or other packages, as in vllm, torch==2.7.1 or 'transformers[torch]>=4'"
+    parser.add_argument("specs", nargs="*", metavar="PACKAGE", help=text)
+
+
 def add_request(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
     """Add the options of every request, and return their group."""
     group = parser.add_argument_group("request")

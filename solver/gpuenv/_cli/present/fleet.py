@@ -21,7 +21,7 @@ _BRAND = re.compile(r"^(?:NVIDIA )?(?:GeForce (?=\w))?")
 
 
 def _stack_text(stack: Stack) -> str:
-    return ", ".join(map(str, stack.builds))
+    return ", ".join(map(str, stack.builds)) or f"Python {stack.python}"
 
 
 def _machine_names(hosts: Sequence[Host]) -> list[str]:
@@ -64,7 +64,7 @@ def _verdicts_table(host: Host, fleet: Fleet) -> Table:
     rows = sorted(fleet.rows, key=lambda row: (_WORST_FIRST.index(verdict_of(row.findings)), not row.holds_back))
     columns: dict[str, list[str]] = {
         "Verdict": [verdict_of(row.findings) for row in rows],
-        "Alone": [row.alone.builds[0].version if row.alone else "-" for row in rows],
+        "Alone": [row.alone.builds[0].version if row.alone and row.alone.builds else "-" for row in rows],
         "Group": [group_of.get(id(row.host), "-") for row in rows],
     }
     columns = {name: cells for name, cells in columns.items() if set(cells) != {"-"}}

@@ -23,6 +23,8 @@ _Step = tuple[str, PlanProblem]
 
 def unlocks(problem: PlanProblem, choice: Choice | None) -> Iterator[str]:
     """For each kind of change, name the smallest step that gains the most: "driver 580 would allow torch 2.16.0"."""
+    if not problem.request.frameworks:
+        return
     for steps in _kinds_of_change(problem):
         if not steps:
             continue
@@ -60,6 +62,8 @@ def with_source_build(findings: Sequence[Finding], problem: PlanProblem) -> list
 
 def nearest_request(problem: PlanProblem) -> str | None:
     """Return the flags of the closest request that works on the same host, which at worst is one for its CPU."""
+    if not problem.request.frameworks:
+        return None
     if choice := _nearest_choice(problem):
         return _changed_flags(choice.stack, problem.request)
     if problem.host.gpus and _best_known(replace(problem, host=replace(problem.host, gpus=()))):

@@ -25,6 +25,8 @@ class PassedOver:
 
 def passed_over(problem: PlanProblem, choice: Choice) -> Iterator[PassedOver]:
     """Explain the releases of the first framework that are newer than the chosen one. The others only follow it."""
+    if not problem.request.frameworks:
+        return
     spec = problem.request.frameworks[0]
     chosen = parse_version(choice.stack.builds[0].version)
     newer = [build for build in problem.offered(spec) if parse_version(build.version) > chosen]
@@ -45,6 +47,8 @@ def passed_over(problem: PlanProblem, choice: Choice) -> Iterator[PassedOver]:
 def conflict(problem: PlanProblem) -> list[Finding]:
     """Return the facts that leave a request without a solution: about one framework if possible, else about a pair."""
     specs = problem.request.frameworks
+    if not specs:
+        return [_why_no_python(problem)]
     for spec in specs:
         if not problem.offered(spec):
             return [_why_nothing_is_offered(problem, spec)]
@@ -138,6 +142,15 @@ def _python_conflict(problem: PlanProblem, builds: Sequence[Build]) -> Finding:
         return Finding("python-unsupported", "error", f"{built_for}; this machine has {at_hand}.", fix)
     asked = f", not {problem.request.python}" if problem.request.python else ""
     return Finding("python-unsupported", "error", f"{built_for}{asked}.")
+
+
+def _why_no_python(problem: PlanProblem) -> Finding:
+    """Explain a request with no frameworks, which can fail only for want of a Python."""
+    wanted = f"Python {problem.request.python}" if problem.request.python else "a Python"
+    if problem.pythons is None:
+        return Finding("python-unsupported", "error", f"gpuenv does not know of {wanted}.")
+    message = f"The request needs {wanted}; this machine has {', '.join(problem.pythons or ['none'])}."
+    return Finding("python-unsupported", "error", message, "Install such a Python, or micromamba, which brings one.")
 
 
 def _why_nothing_is_offered(problem: PlanProblem, spec: FrameworkSpec) -> Finding:

@@ -1,7 +1,8 @@
 """Searching for every stack that meets a request on a host, best first.
 
 A stack has one build of each requested framework. The newest release of the first framework wins, then that of the
-second, and so on. Only among stacks of the same releases do the source and the CUDA decide.
+second, and so on. Only among stacks of the same releases do the source and the CUDA decide. A request with
+no frameworks has one stack, which is empty but for its Python.
 """
 
 from __future__ import annotations
@@ -125,7 +126,7 @@ def _tiers(problem: PlanProblem) -> Iterator[tuple[_Tier, bool]]:
     host, request = problem.host, problem.request
     offered = [problem.offered(spec) for spec in request.frameworks]
     takes_any_build = host.gpus or request.cuda or (host.system == "osx" and not request.cpu)
-    if not takes_any_build:
+    if offered and not takes_any_build:
         yield _tier_of(map(_conda_cpu_builds, offered)), False
         yield _tier_of(map(_cpu_wheels, offered)), False
         return

@@ -17,7 +17,6 @@ from gpuenv._environment.activation.variables import kernel_variables
 from gpuenv._environment.transaction.user_files import Notify
 from gpuenv._formats.lock.files import keep_copy
 
-PACKAGE = "ipykernel"
 _WRITTEN = "gpuenv_written"  # in the metadata: the spec as gpuenv would have it, to detect the user's edits
 
 KernelSpec = dict[str, Any]

@@ -177,7 +177,7 @@ class _StoredOrigins(Struct):
 
 
 class _StoredRequest(Struct, kw_only=True):
-    frameworks: Annotated[tuple[Parsed[FrameworkSpec, _parse_framework], ...], Meta(min_length=1)]
+    frameworks: tuple[Parsed[FrameworkSpec, _parse_framework], ...]
     python: _Text | None
     cuda: _Text | None
     cpu: bool
@@ -210,6 +210,8 @@ def request_from_json(data: object, where: str) -> Request:
         origins=stored.origins.as_origins(),
     )
     SpecifierSet(request.python_specifier)
+    if request.is_empty or (request.from_source and not request.frameworks):
+        raise ValueError("its request names nothing to install")
     return without_credentials(request)
 
 
