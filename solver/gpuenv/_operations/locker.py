@@ -60,6 +60,8 @@ def _with_installable_sources(request: Request, conda: Conda | None) -> Request:
 
 def _alternatives(planned: Plan, locked: Stack) -> Alternatives:
     """Return the plan's reasons for releases newer than the locked one, and its advice if it chose that one."""
+    if not planned.problem.request.frameworks:
+        return Alternatives(passed_over=(), unlocks=(), nearest=None)
     version = parse_version(locked.builds[0].version)
     newer = [run for run in planned.passed_over if parse_version(run.versions[-1]) > version]
     is_as_planned = planned.choice is not None and version == parse_version(planned.choice.stack.builds[0].version)
@@ -114,7 +116,7 @@ def _allowed_by(preferred: PreferredPins, pins: Pins) -> PreferredPins:
 
 def _following(preferred: PreferredPins, lock: Lock, stack: Stack) -> PreferredPins:
     """Make a platform that has no builds to keep prefer those that another platform got."""
-    if preferred.builds:
+    if preferred.builds or (preferred.packages and not stack.builds):
         return preferred
     return replace(
         preferred,

@@ -12,6 +12,7 @@ from gpuenv._core.plan.fleet import Fleet
 from gpuenv._core.rules import Stack
 
 if TYPE_CHECKING:  # `plan` has no lock, and need not load its classes
+    from gpuenv._core.gpu_packages.verdicts import PackageVerdict
     from gpuenv._core.lock import Lock
 
 
@@ -36,6 +37,7 @@ class PlatformResult:
     alternatives: Alternatives | None = None
     fleet: Fleet | None = None  # how each machine fares, if the host stands for several
     lock: Lock | None = None
+    gpu_packages: Sequence[PackageVerdict] = ()  # their findings are among `findings` too
     keeps_python: bool = False  # an earlier lock, or an earlier platform, decided the Python
     keeps_builds: bool = False  # and the builds
 

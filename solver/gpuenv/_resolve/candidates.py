@@ -30,7 +30,7 @@ class StackCandidate:
     findings: tuple[Finding, ...] = ()  # reported if it is taken
 
     def __str__(self) -> str:
-        return " with ".join(map(str, self.choice.stack.builds))
+        return " with ".join(map(str, self.choice.stack.builds)) or "the packages"
 
 
 class _SourceGroup(NamedTuple):
