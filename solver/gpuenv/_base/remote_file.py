@@ -33,6 +33,7 @@ class RemoteFile(io.RawIOBase):
         self._expected = 0  # how far the caller has said that it will read
         self._end = 0  # of the range that the open response covers
         self._response: requests.Response | None = None
+        self._tail = b""  # the file's last bytes, once `keep_tail` has fetched them
 
     def readable(self) -> bool:
         return True
@@ -57,10 +58,22 @@ class RemoteFile(io.RawIOBase):
         """Say that reading will run on to `end`, so that one request serves it all."""
         self._expected = end
 
+    def keep_tail(self) -> None:
+        """Fetch the end of the file once. A zip's directory is there, and is read in many small steps."""
+        self.seek(max(0, self._size - _WINDOW))
+        self._tail = self.read()
+
     def read(self, size: int = -1) -> bytes:
-        left = self._size - self._position
-        if size >= 0:
-            left = min(size, left)
+        end = self._size if size < 0 else min(self._size, self._position + size)
+        tail_start = self._size - len(self._tail)
+        data = self._fetch(min(end, tail_start) - self._position)
+        if self._position < end:
+            data += self._tail[self._position - tail_start : end - tail_start]
+            self._position = end
+        return data
+
+    def _fetch(self, left: int) -> bytes:
+        """Read so many bytes from the server."""
         if left > _limits.TEXT:  # members are read in pieces, and only the list of them at once
             raise _limits.too_large(f"The list of files in {redact(self._url)}", _limits.TEXT)
         parts = []
@@ -92,7 +105,7 @@ class RemoteFile(io.RawIOBase):
     def _connect(self, wanted: int) -> requests.Response:
         """Return the open response, or request a range that starts here and has at least the wanted bytes."""
         if self._response is None:
-            self._end = min(self._size, max(self._position + max(wanted, _WINDOW), self._expected))
+            self._end = min(self._size - len(self._tail), max(self._position + max(wanted, _WINDOW), self._expected))
             span = f"{self._position}-{self._end - 1}"
             response = self._client.get(self._url, {"Range": f"bytes={span}", **IDENTITY})
             if not response.ok:

@@ -59,7 +59,7 @@ def inspect_archives(archives: Sequence[Archive], recipe: HarvestRecipe) -> Bina
     libraries: dict[str, Library] = {}
     for archive in archives:
         libraries.update(sorted(read_libraries(archive, recipe.libraries).items()))
-    return _with_statements(_facts_of(libraries), archives[0], recipe)
+    return _with_statements(facts_of(libraries), archives[0], recipe)
 
 
 def inspect_installed(paths: Iterable[str], recipe: HarvestRecipe) -> BinaryFacts:
@@ -76,10 +76,10 @@ def inspect_libraries(paths: Iterable[str | Path]) -> BinaryFacts:
     for path in dict.fromkeys(map(os.path.realpath, paths)):
         with suppress(BinaryError):
             libraries[path] = read_library(Path(path))
-    return _facts_of(libraries)
+    return facts_of(libraries)
 
 
-def _facts_of(libraries: Mapping[str, Library]) -> BinaryFacts:
+def facts_of(libraries: Mapping[str, Library]) -> BinaryFacts:
     """Return what follows from the GPU code and the imports of some libraries."""
     imports = [name for library in libraries.values() for name in library.linkage.imports]
     imported = _imported_cuda(imports)
@@ -107,10 +107,15 @@ def _with_statements(facts: BinaryFacts, archive: Archive, recipe: HarvestRecipe
 def _imported_cuda(imports: Iterable[str]) -> str | None:
     """Return the CUDA release of the first import whose file name belongs to one release or major alone."""
     for name in imports:
-        releases = load_loading().cudas(name)
+        releases = load_loading().cudas(name) or load_loading().cudas(_original_name(name))
         if len(releases) == 1:
             return releases[0] if "." in releases[0] else f"{releases[0]}.0"
     return None
+
+
+def _original_name(name: str) -> str:
+    """Return the usual name of a library that was copied into a wheel: libcudart-1b201d85.so.12.4.127 is .so.12."""
+    return re.sub(r"-[0-9a-f]{8,32}(\.dll|\.so\.\d+).*", r"\1", name)
 
 
 def _imported_cudnn(imports: Iterable[str]) -> str | None:

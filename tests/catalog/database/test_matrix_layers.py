@@ -30,8 +30,8 @@ def test_the_other_bundled_files_load():
     assert set(load_recipes().frameworks) >= set(BUNDLED.names) >= set(matrix_names(MATRICES, "measured", ".json"))
 
 
-def test_the_bundled_data_is_under_3_mb():
-    assert 0 < sum(path.stat().st_size for path in MATRICES.rglob("*") if path.suffix in (".toml", ".json")) < 3e6
+def test_the_bundled_data_is_under_6_mb():
+    assert 0 < sum(path.stat().st_size for path in MATRICES.rglob("*") if path.suffix in (".toml", ".json")) < 6e6
 
 
 def test_a_site_adds_a_build(site, plan):

@@ -68,6 +68,8 @@ class WheelArchive:
     def __init__(self, filename: str, file: IO[bytes] | RemoteFile) -> None:
         self.filename = filename
         self._file = file
+        if isinstance(file, RemoteFile):
+            file.keep_tail()
         with _reading(filename, _DAMAGE):
             self._zip = zipfile.ZipFile(cast("IO[bytes]", file))
         entries = self._zip.infolist()
@@ -79,6 +81,10 @@ class WheelArchive:
     def sizes(self) -> dict[str, int]:
         """The unpacked size of each member."""
         return {entry.filename: entry.file_size for entry in self._zip.infolist()}
+
+    def packed_size(self, names: Collection[str]) -> int:
+        """Return how many bytes of the wheel the named members take."""
+        return sum(self._zip.getinfo(name).compress_size for name in names)
 
     def stream(self, names: Collection[str]) -> Iterator[tuple[str, Iterator[bytes]]]:
         for entry in self._zip.infolist():
@@ -100,19 +106,22 @@ class CondaArchive:
     def __init__(self, path: Path) -> None:
         self.filename = path.name
         self._path = path
-        self.names = [entry.name for _, entry in self._entries(("info", "pkg"))]
+        entries = [entry for _, entry in self._entries(("info", "pkg"))]
+        self.sizes = {entry.name: entry.size for entry in entries if entry.isfile()}
+        self.names = list(self.sizes)
+        self.links = [entry.name for entry in entries if not entry.isfile()]  # further names of its files
 
     def stream(self, names: Collection[str]) -> Iterator[tuple[str, Iterator[bytes]]]:
         left = set(names)
         for tar, entry in self._entries({"info" if name.startswith("info/") else "pkg" for name in names}):
-            if entry.name in left and (member := tar.extractfile(entry)):
+            if entry.name in left and entry.isfile() and (member := tar.extractfile(entry)):
                 yield entry.name, _chunks(self.filename, member, self._damage)
                 left.remove(entry.name)
                 if not left:
                     return
 
     def _entries(self, components: Collection[str]) -> Iterator[tuple[tarfile.TarFile, tarfile.TarInfo]]:
-        """Yield the files of the package's `info` or `pkg` part, or both."""
+        """Yield the files and links of the package's `info` or `pkg` part, or both."""
         # Imported here for start-up time: every `lock` loads this module, and few runs read a conda package.
         from conda_package_streaming.package_streaming import stream_conda_component
 
@@ -123,23 +132,23 @@ class CondaArchive:
                 packed = self._path.stat().st_size
                 for count, (tar, entry) in enumerate(stream_conda_component(self._path, file, component)):
                     _limits.check_archive(self.filename, packed, entry.offset + entry.size, count)
-                    if entry.isfile():
+                    if not entry.isdir():
                         yield tar, entry
 
 
 class InstalledFiles:
     """Files on disk, as an archive whose members are named by their paths. One that cannot be read is empty."""
 
-    def __init__(self, paths: Iterable[str]) -> None:
+    def __init__(self, paths: Iterable[str], root: Path = Path()) -> None:
         self.filename = "the installed files"
+        self.root = root  # where relative paths start
         self.names = list(paths)
 
     def stream(self, names: Collection[str]) -> Iterator[tuple[str, Iterator[bytes]]]:
         for name in names:
             yield name, self._chunks(name)
 
-    @staticmethod
-    def _chunks(name: str) -> Iterator[bytes]:
-        with suppress(OSError), open(name, "rb") as file:
+    def _chunks(self, name: str) -> Iterator[bytes]:
+        with suppress(OSError), open(self.root / name, "rb") as file:
             while chunk := file.read(_CHUNK):
                 yield chunk

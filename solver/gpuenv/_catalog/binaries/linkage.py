@@ -21,6 +21,9 @@ _PE_MACHINES = {0x8664: "x86-64", 0x14C: "x86", 0xAA64: "arm64"}
 _DOTNET_DIRECTORY = 14
 _DOTNET_FLAGS_OFFSET = 16
 _NEEDS_32_BITS = 2  # a .NET assembly's flag, also set by "Prefer 32-bit"
+_NAME_ENDINGS = {"linux": re.compile(rb"\.so(?:\.\d+)*\0"), "win": re.compile(rb"\.(?:dll|DLL)\0")}
+_NOT_IN_A_NAME = re.compile(rb"[^\w.+%{}-]")
+_LONGEST_STEM = 80
 
 
 @dataclass(frozen=True)
@@ -75,6 +78,29 @@ def read_symbols(path: Path, *, defined: bool) -> frozenset[bytes]:
     """Return the dynamic symbols that an ELF library defines, or else those that it needs."""
     with _parsing(), _mapped(path) as data:
         return elf.Elf(data).symbols(defined=defined)
+
+
+def read_imported_names(path: Path, dlls: re.Pattern[str]) -> frozenset[bytes]:
+    """Return the functions and variables that a PE file imports from the DLLs whose names match."""
+    names: set[bytes] = set()
+    with _parsing(), _mapped(path) as data:
+        pe = pefile.PE(data=data, fast_load=True)
+        pe.parse_data_directories([pefile.DIRECTORY_ENTRY["IMAGE_DIRECTORY_ENTRY_IMPORT"]])
+        for entry in getattr(pe, "DIRECTORY_ENTRY_IMPORT", ()):
+            if dlls.fullmatch(entry.dll.decode()):
+                names.update(bytes(imported.name) for imported in entry.imports if imported.name)
+    return frozenset(names)
+
+
+def read_library_names(path: Path, system: str) -> frozenset[str]:
+    """Return the names of shared libraries that occur as text in a file. It may open any of them as it runs."""
+    names = set()
+    with _parsing(), _mapped(path) as data:
+        # Searching for the fixed ending first is many times quicker than searching for the whole name.
+        for start, end in [ending.span() for ending in _NAME_ENDINGS[system].finditer(data)]:
+            stem = _NOT_IN_A_NAME.split(data[max(0, start - _LONGEST_STEM) : start])[-1]
+            names.add((stem + data[start : end - 1]).decode())
+    return frozenset(names)
 
 
 def read_version(path: Path) -> tuple[int, int, int, int] | None:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 from gpuenv._base.errors import DatabaseError
 from gpuenv._catalog.database.cache import ParsedCache
-from gpuenv._catalog.database.layers import SHARED_COPY, Layer, cache_folder, matrix_files, user_layers
+from gpuenv._catalog.database.layers import INSPECTED, SHARED_COPY, Layer, cache_folder, matrix_files, user_layers
 from gpuenv._core.facts import CudaFacts, Defaults, Framework
 from gpuenv._core.model import Build, Finding, parse_version
 
@@ -22,6 +22,8 @@ if TYPE_CHECKING:
     from gpuenv._catalog.database.conda_pypi_names import Names
     from gpuenv._catalog.database.gpu_models import GpuModel
     from gpuenv._catalog.database.measured import Record
+    from gpuenv._catalog.database.torch_symbols import TorchSymbols
+    from gpuenv._core.gpu_packages.inspection import Inspection, PackageRows, Release
 
 T = TypeVar("T")
 _BUNDLED = Path(import_module("gpuenv.matrices").__path__[0])
@@ -62,6 +64,7 @@ class Database:
         self._layers = layers
         self._loaded: dict[str, tuple[Framework, tuple[Record, ...]]] = {}
         self._frameworks: dict[str, Framework] = {}
+        self._package_rows: dict[str, PackageRows] = {}
         self._parsed: ParsedCache | None = None
 
     @classmethod
@@ -166,6 +169,50 @@ class Database:
     def names(self) -> tuple[str, ...]:
         """Every framework and library that has a bundled file."""
         return tuple(matrix_names(self.root))
+
+    @cached_property
+    def inspected_names(self) -> frozenset[str]:
+        """The packages that have rows in any layer. No file is read for this."""
+        roots = [self.root, *(root for _, root in self._opened)]
+        return frozenset(name for root in roots for name in matrix_names(root, INSPECTED, ".json"))
+
+    def inspections(self, name: str) -> tuple[Inspection, ...]:
+        """Return what has been measured of a package that is no framework, in all layers, the oldest first."""
+        return self.package_rows(name).inspections
+
+    def releases(self, name: str) -> tuple[Release, ...]:
+        """Return every known release of such a package, measured or not, the oldest first."""
+        return self.package_rows(name).releases
+
+    def package_rows(self, name: str) -> PackageRows:
+        """Return the rows of all layers for a package, given by its canonical name."""
+        if name not in self.inspected_names:
+            from gpuenv._core.gpu_packages.inspection import PackageRows
+
+            return PackageRows()
+        if name not in self._package_rows:
+            from gpuenv._catalog.database.inspected import load_package_rows, merge_package_rows
+
+            found = self._in_each_layer(lambda root: load_package_rows(root, name))
+            self._package_rows[name] = merge_package_rows(*found)
+        return self._package_rows[name]
+
+    @cached_property
+    def torch_symbols(self) -> dict[str, TorchSymbols]:
+        """What the libraries of each minor of torch export, by minor, the oldest first."""
+        from gpuenv._catalog.database.torch_symbols import load_torch_symbols, merge_torch_symbols
+
+        return merge_torch_symbols(*self._in_each_layer(load_torch_symbols))
+
+    def _in_each_layer(self, load: Callable[[Traversable], T]) -> list[T]:
+        """Return what `load` reads in the bundled data, and then in each layer that is not damaged."""
+        found = [load(self.root)]
+        for layer, root in self._opened:
+            try:
+                found.append(load(root))
+            except DatabaseError as error:
+                self._report_damage(layer, error)
+        return found
 
     def framework(self, name: str) -> Framework:
         """Return a framework with its builds and rules from all layers."""

@@ -17,8 +17,11 @@ if TYPE_CHECKING:
 
 SCHEMA = 1
 SHARED_COPY = "shared.zip"
+INSPECTED = "inspected"  # the folder of the rows of packages that are no frameworks
+TORCH_SYMBOLS = "torch-symbols.json"
 _CACHE = f"matrices-{SCHEMA}"  # so that releases of gpuenv with other formats leave each other's caches alone
-_LAYOUT = "Rows go in frameworks/NAME.toml or measured/NAME.json under the folder that is named."
+_LAYOUT = "Rows go in frameworks/NAME.toml, measured/NAME.json or inspected/NAME.json under the folder that is named."
+_PACKAGE_ROWS = re.compile(rf"{INSPECTED}/[a-z0-9]+(-[a-z0-9]+)*\.json")
 _DATA_FILE = re.compile(r"(?i).+\.(toml|json|ya?ml)(\.txt)?")
 
 
@@ -59,7 +62,7 @@ def matrix_files(root: Traversable, names: Sequence[str], where: str) -> list[st
     expected = {path for name in names for path in (f"frameworks/{name}.toml", f"measured/{name}.json")}
     found = []
     for path in _walk(root, 2):
-        if path in expected:
+        if path in expected or path == TORCH_SYMBOLS or _PACKAGE_ROWS.fullmatch(path):
             found.append(path)
         elif _looks_like_a_matrix(path, names):
             fix = f"{_LAYOUT} NAME is one of {', '.join(names)}."
@@ -74,7 +77,8 @@ def _looks_like_a_matrix(path: str, names: Sequence[str]) -> bool:
         return True
     if not _DATA_FILE.fullmatch(name):
         return False
-    return ".toml" in name or name.partition(".")[0] in names or path.startswith(("frameworks/", "measured/"))
+    is_among_rows = path.startswith(("frameworks/", "measured/", f"{INSPECTED}/"))
+    return ".toml" in name or name.partition(".")[0] in names or is_among_rows
 
 
 def cache_folder() -> Path:

@@ -30,7 +30,7 @@ from gpuenv._catalog.database.schema import (
     read_matrix,
 )
 from gpuenv._core.model import Build, Evidence, major, matches, parse_targets, parse_version
-from gpuenv._core.nvidia.required_targets import Counts, required_code
+from gpuenv._core.nvidia.required_targets import Counts, Targets, required_code
 
 
 class MeasuredLibrary(NamedTuple):
@@ -188,7 +188,22 @@ def _parse_words(text: str) -> tuple[str, ...]:
     return tuple(text.split())
 
 
-_Words = Parsed[tuple[str, ...], _parse_words]
+Words = Parsed[tuple[str, ...], _parse_words]
+Pythons = Parsed[tuple[str, ...], _parse_pythons]
+
+
+def parse_counts(code: Mapping[str, int]) -> Counts:
+    """Read a `code` field, which says how many fat binaries hold each set of targets, or raise FieldError."""
+    counts = tuple(parse_keys("code", code, parse_targets).items())
+    if any(not targets or count < 1 for targets, count in counts):
+        raise FieldError("code", "must name targets and count at least one fat binary")
+    return counts
+
+
+def format_counts(counts: Iterable[tuple[Targets, int]]) -> dict[str, int]:
+    """Return a `code` field, with the commonest targets first."""
+    code = {" ".join(map(str, sorted(targets))): count for targets, count in counts}
+    return dict(sorted(code.items(), key=lambda item: (-item[1], item[0])))
 
 
 class _LibraryEntry(MatrixTable):
@@ -196,19 +211,15 @@ class _LibraryEntry(MatrixTable):
 
     name: str
     code: dict[str, int] = struct_field(default_factory=dict)  # how many fat binaries hold each set of targets
-    imports: _Words | None = None
+    imports: Words | None = None
     toolkit: MinorVersion | None = None
     glibc: MinorVersion | None = None
 
     def __post_init__(self) -> None:
-        if any(not targets or count < 1 for targets, count in self._counts()):
-            raise FieldError("code", "must name targets and count at least one fat binary")
-
-    def _counts(self) -> Counts:
-        return tuple(parse_keys("code", self.code, parse_targets).items())
+        parse_counts(self.code)
 
     def to_library(self) -> MeasuredLibrary:
-        return MeasuredLibrary(self.name, self._counts(), self.imports or (), self.toolkit, self.glibc)
+        return MeasuredLibrary(self.name, parse_counts(self.code), self.imports or (), self.toolkit, self.glibc)
 
 
 class _RecordEntry(MatrixTable):
@@ -224,7 +235,7 @@ class _RecordEntry(MatrixTable):
     companions: dict[str, Sha256] = struct_field(default_factory=dict)
     size: int | None = None
     yanked: bool = False
-    pythons: Parsed[tuple[str, ...], _parse_pythons] | None = None
+    pythons: Pythons | None = None
     glibc: MinorVersion | None = None
     macos: MinorVersion | None = None
     cuda: MinorVersion | None = None
@@ -232,7 +243,7 @@ class _RecordEntry(MatrixTable):
     requires: tuple[RequirementText, ...] = ()
     extras: dict[str, tuple[RequirementText, ...]] = struct_field(default_factory=dict)
     libraries: tuple[_LibraryEntry, ...] = ()
-    owns: dict[str, _Words] = struct_field(default_factory=dict)
+    owns: dict[str, Words] = struct_field(default_factory=dict)
 
     def __post_init__(self) -> None:
         if not self.cuda and any(library.code for library in self.libraries):

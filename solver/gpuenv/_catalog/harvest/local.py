@@ -2,19 +2,16 @@
 
 from __future__ import annotations
 
-import hashlib
-import re
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import IO
 
 from gpuenv._base.errors import InputError
-from gpuenv._base.json_toml import parse_json
 from gpuenv._base.simple_index import Link
-from gpuenv._catalog.binaries.archives import CondaArchive, WheelArchive, read_member
-from gpuenv._catalog.binaries.errors import BinaryError
+from gpuenv._catalog.binaries.archives import CondaArchive, WheelArchive
 from gpuenv._catalog.database.measured import Record
+from gpuenv._catalog.harvest.artifacts import check_artifact_name, open_local, read_conda_index
 from gpuenv._catalog.harvest.measure import measure
 from gpuenv._catalog.harvest.metadata import conda_requirements, wheel_requirements
 from gpuenv._catalog.harvest.recipes import HarvestRecipes, load_recipes
@@ -26,8 +23,7 @@ from gpuenv._core.model import PLATFORMS, parse_version
 def measure_file(path: Path, source: str = "pypi", *, recipes: HarvestRecipes | None = None) -> Record:
     """Return the record of one file. `source` says where a wheel is offered; a conda package's is always conda."""
     recipes = recipes or load_recipes()
-    if not path.name.endswith((".whl", ".conda", ".tar.bz2")):
-        raise InputError(f"{path} is not a wheel or a conda package (.whl, .conda or .tar.bz2).")
+    check_artifact_name(path)
     file, digest = open_local(path, None)
     with file:
         if path.suffix == ".whl":
@@ -35,15 +31,6 @@ def measure_file(path: Path, source: str = "pypi", *, recipes: HarvestRecipes | 
         else:
             record = _measure_conda_package(path, recipes)
     return replace(record, sha256=digest, size=path.stat().st_size)
-
-
-def open_local(path: Path, sha256: str | None) -> tuple[IO[bytes], str]:
-    """Open a file, and return it with its hash, which is computed unless an index has given it."""
-    try:
-        file = path.open("rb")
-        return file, sha256 or hashlib.file_digest(file, "sha256").hexdigest()
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror or error}.") from None
 
 
 def listed_record(framework: str, source: str, parts: Sequence[PublishedWheels]) -> Record:
@@ -99,38 +86,24 @@ def _measure_wheel(path: Path, file: IO[bytes], source: str, recipes: HarvestRec
 def _measure_conda_package(path: Path, recipes: HarvestRecipes) -> Record:
     """Measure a conda package, after finding in its index.json which framework and platform it is for."""
     archive = CondaArchive(path)
-    try:
-        index = parse_json(read_member(archive, "info/index.json"), path.name)
-        name = str(index["name"])
-        platform = index["subdir"]
-        build = str(index["build"])
-        version = parse_version(index["version"]).public
-        depends = [spec.strip() for spec in index.get("depends", ())]
-    except (ValueError, KeyError, TypeError, AttributeError) as error:
-        raise BinaryError(f"Cannot read {path.name}: its info/index.json is invalid ({error!r}).") from None
-    recipe = next((recipe for recipe in recipes.frameworks.values() if name in recipe.conda), None)
+    index = read_conda_index(archive)
+    recipe = next((recipe for recipe in recipes.frameworks.values() if index.name in recipe.conda), None)
     if recipe is None:
-        raise InputError(f"{name} is not part of a framework that gpuenv knows.")
-    if platform not in PLATFORMS:
-        raise InputError(f"{path.name} is for {platform}, which is not one of {', '.join(PLATFORMS)}.")
+        raise InputError(f"{index.name} is not part of a framework that gpuenv knows.")
+    if index.platform not in PLATFORMS:
+        raise InputError(f"{path.name} is for {index.platform}, which is not one of {', '.join(PLATFORMS)}.")
 
-    def needs(pattern: str) -> str | None:
-        """Return the first group of a pattern in the first dependency that it matches."""
-        return next((found[1] for spec in depends if (found := re.match(pattern, spec))), None)
-
-    python = needs(r"python_abi (\d+\.\d+)")
     listed = Record(
         framework=recipe.framework,
-        package=name,
-        version=version,
+        package=index.name,
+        version=parse_version(index.version).public,
         source="conda",
-        platform=platform,
+        platform=index.platform,
         artifact=path.name,
         sha256="",
-        variant=build,
-        pythons=(python,) if python else (),
-        glibc=needs(r"__glibc >=(\d+\.\d+)"),
-        macos=needs(r"__osx >=(\d+\.\d+)"),
+        variant=index.build,
+        pythons=index.pythons,
+        glibc=index.floor("__glibc"),
+        macos=index.floor("__osx"),
     )
-    tracked = [requirement for requirement in conda_requirements(depends) if recipes.is_tracked(requirement.name)]
-    return measure(listed, None, [archive], tracked, recipes)
+    return measure(listed, None, [archive], conda_requirements(index.depends, recipes.is_tracked), recipes)

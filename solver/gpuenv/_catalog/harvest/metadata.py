@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 
 from packaging.requirements import InvalidRequirement, Requirement
@@ -37,10 +37,16 @@ def applying(requirements: Iterable[Requirement], platform: str, pythons: Sequen
     return tuple(dict.fromkeys(texts))
 
 
-def conda_requirements(depends: Iterable[str]) -> Iterator[Requirement]:
-    """Yield conda's match specs as requirements. Build strings go, as does a version that PEP 440 cannot express."""
+def conda_requirements(depends: Iterable[str], is_wanted: Callable[[str], bool]) -> list[Requirement]:
+    """Return a conda package's dependencies on the wanted names, as requirements.
+
+    Build strings go, as does a version that PEP 440 cannot express.
+    """
+    requirements = []
     for text in depends:
         with suppress(InputError, InvalidRequirement):  # a virtual package, such as __glibc, has no such name
             spec = parse_conda_spec(text)
             specifier = spec.specifiers[0] if len(spec.specifiers) == 1 else ""
-            yield Requirement(spec.name + specifier)
+            if is_wanted(spec.name):
+                requirements.append(Requirement(spec.name + specifier))
+    return requirements

@@ -74,7 +74,9 @@ class HarvestRecipes:
     cudnn_packages: re.Pattern[str]
     nvidia_libraries: re.Pattern[str]
     foreign_variants: re.Pattern[str]
+    system_libraries: re.Pattern[str]
     folders: Mapping[str, re.Pattern[str]]  # by source
+    packages: tuple[str, ...] = ()  # the GPU packages that are no frameworks and have bundled rows
 
     def recipe(self, framework: str) -> HarvestRecipe:
         """Return a framework's recipe, or raise InputError."""
@@ -88,6 +90,11 @@ class HarvestRecipes:
         if self.nvidia_packages.fullmatch(name):
             return True
         return any(recipe.has_package(name) for recipe in self.frameworks.values())
+
+    def is_gpu_related(self, package: str) -> bool:
+        """Tell whether a requirement on this package belongs in an inspection: it is tracked or a GPU package."""
+        name = canonicalize_name(package)
+        return self.is_tracked(name) or name in self.packages or bool(re.search(r"-cu\d+$", name))
 
 
 _ProjectName = Parsed[str, canonicalize_name]
@@ -149,6 +156,8 @@ class _HarvestFile(MatrixFile):
     cudnn_packages: Regex
     nvidia_libraries: Regex
     foreign_variants: Regex
+    system_libraries: Regex
+    packages: tuple[_ProjectName, ...] = ()
     folders: dict[str, Regex] = field(default_factory=dict)
     framework: tuple[_FrameworkEntry, ...] = ()
 
@@ -167,5 +176,7 @@ def load_recipes(file: Traversable | None = None) -> HarvestRecipes:
         cudnn_packages=matrix.cudnn_packages,
         nvidia_libraries=matrix.nvidia_libraries,
         foreign_variants=matrix.foreign_variants,
+        system_libraries=matrix.system_libraries,
         folders=matrix.folders,
+        packages=matrix.packages,
     )

@@ -9,21 +9,20 @@ from concurrent.futures import CancelledError
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import IO
 
 from packaging.utils import canonicalize_name
 
-from gpuenv._base.errors import GpuenvError, InputError, OutsideError
+from gpuenv._base.errors import GpuenvError, InputError
 from gpuenv._base.http import HttpClient
 from gpuenv._base.index_config import pip_settings
-from gpuenv._base.remote_file import RemoteFile, open_remote
-from gpuenv._base.simple_index import Link, list_files, local_path
+from gpuenv._base.simple_index import list_files
 from gpuenv._base.threads import as_finished
 from gpuenv._catalog.binaries.archives import WheelArchive
 from gpuenv._catalog.database.measured import Record
 from gpuenv._catalog.database.schema import check_specifier
+from gpuenv._catalog.harvest.artifacts import open_wheel
 from gpuenv._catalog.harvest.layout import check_layout, predecessor
-from gpuenv._catalog.harvest.local import listed_record, open_local
+from gpuenv._catalog.harvest.local import listed_record
 from gpuenv._catalog.harvest.measure import measure
 from gpuenv._catalog.harvest.metadata import wheel_requirements
 from gpuenv._catalog.harvest.recipes import Distribution, HarvestRecipe, HarvestRecipes, load_recipes
@@ -225,7 +224,7 @@ def _measure(client: HttpClient, recipes: HarvestRecipes, job: _MeasureJob, mete
     with ExitStack() as stack:
         for offer in job.offers:
             link = offer.wheel.link
-            file, digest = _open_wheel(client, link, on_bytes)
+            file, digest = open_wheel(client, link, on_bytes)
             stack.callback(file.close)
             size += file.seek(0, io.SEEK_END)
             hashes[link.filename] = digest
@@ -240,13 +239,3 @@ def _measure(client: HttpClient, recipes: HarvestRecipes, job: _MeasureJob, mete
         if job.previous:
             check_layout(record, job.previous, archives, recipes.recipe(record.framework))
         return record
-
-
-def _open_wheel(client: HttpClient, link: Link, on_bytes: Callable[[int], None]) -> tuple[IO[bytes] | RemoteFile, str]:
-    """Open a wheel on disk or on a server, and return it with its hash."""
-    try:
-        if path := local_path(link.url):
-            return open_local(path, link.sha256)
-        return open_remote(client, link.url, link.sha256, on_bytes)
-    except OSError as error:
-        raise OutsideError(f"Cannot store {link.filename}: {error.strerror or error}.") from None

@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from filelock import FileLock
 
 from gpuenv._base.atomic import drafting
 from gpuenv._base.errors import OutsideError
-from gpuenv._catalog.database.layers import SCHEMA
-from gpuenv._catalog.database.measured import MeasuredLibrary, Record, load_records, merge_records
+from gpuenv._catalog.database.inspected import format_package_rows, load_package_rows, merge_package_rows
+from gpuenv._catalog.database.layers import INSPECTED, SCHEMA, TORCH_SYMBOLS
+from gpuenv._catalog.database.measured import MeasuredLibrary, Record, format_counts, load_records, merge_records
+from gpuenv._catalog.database.torch_symbols import TorchSymbols, format_torch_symbols, load_torch_symbols
+from gpuenv._core.gpu_packages.inspection import PackageRows
 
 
 def _unwritable(folder: Path, error: OSError) -> OutsideError:
@@ -19,28 +23,53 @@ def _unwritable(folder: Path, error: OSError) -> OutsideError:
     return OutsideError(f"Cannot write to {folder}: {error.strerror or error}.", fix)
 
 
-def add_records(folder: Path, records: Iterable[Record]) -> None:
-    """Merge records into a folder's files, which other processes may be updating too."""
-    records = list(records)
+@contextmanager
+def _updating(folder: Path) -> Iterator[None]:
+    """Keep other processes from changing a folder's files."""
     try:
         folder.mkdir(parents=True, exist_ok=True)
         with FileLock(folder / ".lock"):
-            for framework in sorted({record.framework for record in records}):
-                added = [record for record in records if record.framework == framework]
-                write_records(folder, framework, merge_records(load_records(folder, framework), added))
+            yield
     except OSError as error:
         raise _unwritable(folder, error) from None
+
+
+def _replace(path: Path, text: str) -> None:
+    """Replace a file. A reader sees the old one or the new one, never a part."""
+    try:
+        with drafting(path) as draft:
+            draft.write_bytes(text.encode())
+    except OSError as error:
+        raise _unwritable(path.parent, error) from None
+
+
+def add_records(folder: Path, records: Iterable[Record]) -> None:
+    """Merge records into a folder's files, which other processes may be updating too."""
+    records = list(records)
+    with _updating(folder):
+        for framework in sorted({record.framework for record in records}):
+            added = [record for record in records if record.framework == framework]
+            write_records(folder, framework, merge_records(load_records(folder, framework), added))
+
+
+def add_package_rows(root: Path, name: str, rows: PackageRows) -> None:
+    """Merge rows into a package's file, under a folder that is laid out like `matrices/`."""
+    with _updating(root / INSPECTED):
+        merged = merge_package_rows(load_package_rows(root, name), rows, keep_yanks=False)
+        _replace(root / INSPECTED / f"{name}.json", format_package_rows(name, merged))
+
+
+def add_torch_symbols(root: Path, torch: TorchSymbols) -> None:
+    """Add one minor to the symbols under such a folder."""
+    with _updating(root / INSPECTED):
+        _replace(root / TORCH_SYMBOLS, format_torch_symbols({**load_torch_symbols(root), torch.minor: torch}))
 
 
 def write_records(folder: Path, framework: str, records: Iterable[Record]) -> None:
-    """Replace a framework's file. A reader sees the old file or the new one, never a part."""
+    """Replace a framework's file."""
     rows = ",\n".join(_format_record(record) for record in merge_records(records))
     text = f'{{"schema": {SCHEMA}, "framework": {json.dumps(framework)}, "records": [\n{rows}\n]}}\n'
-    try:
-        with drafting(folder / f"{framework}.json") as draft:
-            draft.write_bytes(text.encode())
-    except OSError as error:
-        raise _unwritable(folder, error) from None
+    _replace(folder / f"{framework}.json", text)
 
 
 def _members(**values: object) -> str:
@@ -50,8 +79,7 @@ def _members(**values: object) -> str:
 
 def _format_library(library: MeasuredLibrary) -> str:
     """Return a library as one line of JSON, with its commonest targets first."""
-    counts = {" ".join(map(str, sorted(targets))): count for targets, count in library.code}
-    code = dict(sorted(counts.items(), key=lambda item: (-item[1], item[0])))
+    code = format_counts(library.code)
     imports = " ".join(library.imports)
     members = _members(name=library.name, toolkit=library.toolkit, glibc=library.glibc, code=code, imports=imports)
     return "{" + members + "}"

@@ -6,6 +6,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from datetime import date
 
 from packaging.specifiers import InvalidSpecifier
 from packaging.tags import Tag
@@ -39,6 +40,11 @@ class Wheel:
     floor: str | None  # the oldest glibc or macOS that its tags allow
 
     @property
+    def full_version(self) -> str:
+        """Its version with the local part."""
+        return f"{self.version}+{self.variant}" if self.variant else self.version
+
+    @property
     def is_pure(self) -> bool:
         """Whether it is for any platform, and so holds no native code."""
         return self.link.filename.endswith("-any.whl")
@@ -61,6 +67,14 @@ class PublishedWheels:
     @property
     def key(self) -> tuple[str, str | None, str]:
         return self.wheel.version, self.wheel.variant, self.wheel.platform
+
+
+def upload_day(time: str | None) -> str | None:
+    """Return the day of an ISO 8601 time, or None if it is not one."""
+    try:
+        return date.fromisoformat((time or "")[:10]).isoformat()
+    except ValueError:
+        return None
 
 
 def parse_wheels(link: Link, pythons: Sequence[str], folder: str | None = None) -> Iterator[Wheel]:
@@ -141,9 +155,10 @@ def _sum_up(wheels: list[Wheel]) -> PublishedWheels:
     """Sum up the wheels of one release for one platform."""
 
     def preference(wheel: Wheel) -> tuple[object, ...]:
-        # Installers take the highest build number. The oldest Python is the choice that later uploads leave alone.
+        # Installers take a platform's own wheel before one for any, and then the highest build number.
+        # The oldest Python is the choice that later uploads leave alone.
         oldest = parse_version(wheel.pythons[0]).minor if wheel.pythons else 0
-        return not wheel.link.yanked, wheel.build, -oldest, wheel.link.filename
+        return not wheel.link.yanked, not wheel.is_pure, wheel.build, -oldest, wheel.link.filename
 
     wheels.sort(key=preference, reverse=True)
     live = [wheel for wheel in wheels if not wheel.link.yanked] or wheels

@@ -21,6 +21,8 @@ class NativeLibrary:
     glibc: str | None = None
     # The releases of torch that it loads with, as a specifier. None if it does not use torch's libraries.
     torch: str | None = None
+    is_torch_estimated: bool = False  # `torch` rests on the upload day or on the nearest fit, which proves nothing
+    torch_abi: Literal["cxx11", "pre-cxx11"] | None = None  # the C++ ABI that torch must have, if its symbols tell
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,3 +43,25 @@ class Inspection:
     provides: tuple[str, ...] = ()  # the paths of all the shared libraries that it installs
     compilers: tuple[tuple[str, str], ...] = ()  # the path and the CUDA release of each ptxas or nvcc that it holds
     is_empty: bool = False  # a placeholder, with no code at all
+    kernel_files: int = 0  # cubins, fat binaries and PTX in files of their own, whose targets are not read
+    source_files: int = 0  # CUDA sources, which it may compile as it runs
+
+
+@dataclass(frozen=True, kw_only=True)
+class Release:
+    """The wheels that an index lists for one release on one platform, whether they were inspected or not."""
+
+    version: str
+    platform: str
+    uploaded: str | None = None  # the day, as 2026-01-31
+    pythons: tuple[str, ...] = ()  # empty when any will do
+    glibc: str | None = None  # by its tags
+    yanked: bool = False
+
+
+@dataclass(frozen=True)
+class PackageRows:
+    """What the database has on one package, the oldest release first."""
+
+    inspections: tuple[Inspection, ...] = ()
+    releases: tuple[Release, ...] = ()
