@@ -288,6 +288,15 @@ def inventory(prefix: Path) -> Inventory:
     conda, damaged = conda_packages(prefix)
     if damaged:
         raise InputError(f"{damaged[0]} is damaged.", "Make the environment anew with create --force.")
+    return _with_distributions(conda, prefix)
+
+
+def readable_packages(prefix: Path) -> Inventory:
+    """Return the same as `inventory`, but pass over damaged records."""
+    return _with_distributions(conda_packages(prefix)[0], prefix)
+
+
+def _with_distributions(conda: list[InstalledPackage], prefix: Path) -> Inventory:
     packages = list(conda)
     for site in site_packages(prefix):
         packages += [package for package in distributions_in(site, conda=conda) if package.metadata]

@@ -16,7 +16,7 @@ def together(proof):
 
 
 def test_the_scripts_keep_to_the_grammar_of_python_3_6():
-    for script in SELFTESTS.glob("*.py"):
+    for script in SELFTESTS.rglob("*.py"):
         tree = ast.parse(script.read_text(), feature_version=(3, 6))
         assert "__future__" not in [node.module for node in tree.body if isinstance(node, ast.ImportFrom)]
 

@@ -15,8 +15,9 @@ GPU, NO_GPU = Host("linux-64", gpus=(T4,)), Host("linux-64")
 FRAMEWORKS = ("onnxruntime", "tensorrt", "torch", "torchvision")
 
 
-def lock_for(*frameworks, cpu=False):
-    return Lock("linux-64", "3.13", (), request=Request(tuple(map(FrameworkSpec, frameworks)), cpu=cpu), hosts=(GPU,))
+def lock_for(*frameworks, cpu=False, pip=()):
+    request = Request(tuple(map(FrameworkSpec, frameworks)), cpu=cpu, pip=pip)
+    return Lock("linux-64", "3.13", (), request=request, hosts=(GPU,))
 
 
 def codes(proof):
@@ -47,5 +48,15 @@ class Environment:
         self.write(f"{name}/__init__.py", Path(__file__).with_name(f"standin_{name}.py").read_text())
         self.write("numpy.py", "def array(values, kind): return values")
 
-    def verify(self, host, lock=None):
-        return verify(self.prefix, host, FRAMEWORKS, lock, lambda text: None)
+    def install(self, name, files, requires=()):
+        """Add a distribution. A file whose text is None is listed, and left for the caller to write."""
+        for path, text in files.items():
+            if text is not None:
+                self.write(path, text)
+        info = f"{name.replace('-', '_')}-1.0.dist-info"
+        lines = [f"Name: {name}", "Version: 1.0", *(f"Requires-Dist: {other}" for other in requires)]
+        self.write(f"{info}/METADATA", "\n".join(lines))
+        self.write(f"{info}/RECORD", "".join(f"{path},,\n" for path in files))
+
+    def verify(self, host, lock=None, gpu_packages=()):
+        return verify(self.prefix, host, FRAMEWORKS, lock, lambda text: None, gpu_packages=gpu_packages)

@@ -1,7 +1,7 @@
 """Running the self-tests that an environment needs, and what they prove.
 
 Each framework is tested alone. Those that pass are then tested in one process, through NCCL, and without activation.
-Nothing counts as working on a GPU unless it ran there.
+The packages beside them come next. Nothing counts as working on a GPU unless it ran there.
 """
 
 from __future__ import annotations
@@ -13,8 +13,11 @@ from pathlib import Path
 from typing import Any
 
 from gpuenv._base.errors import InputError
+from gpuenv._base.text import some_of
+from gpuenv._core.gpu_packages.verdicts import PackageVerdict
 from gpuenv._core.lock import Lock
 from gpuenv._core.model import Finding, Host
+from gpuenv._environment.inventory import readable_packages
 from gpuenv._environment.verify.judge import (
     NOT_TESTED,
     failure,
@@ -23,7 +26,9 @@ from gpuenv._environment.verify.judge import (
     judge_libraries,
     lacks_driver,
 )
-from gpuenv._environment.verify.run import SelfTestRunner, SelfTestStep, value_of
+from gpuenv._environment.verify.package_choice import PackageToTest, packages_to_test
+from gpuenv._environment.verify.packages import PackageProof, judge_package, run_packages
+from gpuenv._environment.verify.run import SelfTestRunner, SelfTestStep, seconds_from, value_of
 from gpuenv._environment.verify.unactivated import NEEDS_ACTIVATION, differing_variables, judge_unactivated
 
 __all__ = ["NOT_TESTED", "Proof", "verify"]
@@ -40,8 +45,9 @@ class Proof:
     checks: tuple[tuple[SelfTestStep, str], ...]  # with the name of the device
     findings: tuple[Finding, ...]
     libraries: dict[str, dict[str, Any]]  # for each framework, the "paths" loaded and the names "missing"
-    ran_on_gpu: bool  # one of the frameworks that the environment is for did
+    ran_on_gpu: bool  # one of the frameworks or packages that the environment is for did
     bare: Mapping[str, str] = field(default_factory=dict)  # each framework without activation: same, passed or failed
+    packages: tuple[PackageProof, ...] = ()  # those that the user named, and those with GPU code
 
 
 @dataclass(frozen=True)
@@ -66,16 +72,23 @@ def verify(
     lock: Lock | None,
     progress: Callable[[str], None],
     skip_gpu: str | None = None,
+    gpu_packages: Sequence[PackageVerdict] = (),
 ) -> Proof:
-    """Test every framework of `among` that is installed. `skip_gpu` is a reason to leave this machine's GPUs alone."""
+    """Test every framework of `among` that is installed, the packages that the user named, and the GPU packages.
+
+    `skip_gpu` is a reason to leave this machine's GPUs alone.
+    """
     gpu = _gpu_use(here, lock, skip_gpu)
     tests = _Verification(prefix, among, gpu, progress)
     requested = [spec.framework for spec in lock.request.frameworks] if lock and lock.request else []
-    if not requested and not tests.survey.frameworks:
-        raise InputError(f"{prefix} has none of the frameworks that gpuenv can test: {', '.join(among)}.")
+    packages = packages_to_test(prefix, readable_packages(prefix), among, lock, gpu_packages)
+    if not (lock and lock.request) and not tests.survey.frameworks and not packages:
+        names = ", ".join(among)
+        raise InputError(f"{prefix} has no GPU package, and none of the frameworks that gpuenv can test: {names}.")
     tests.run_alone(requested)
     tests.run_together()
     tests.run_nccl()
+    tests.run_packages(packages)
     tests.note_untested_gpus(here, lock)
     tests.run_unactivated()
     return tests.proof()
@@ -105,13 +118,6 @@ def _why_no_gpu(here: Host, visible: str | None, *, has_errors: bool) -> str | N
     if not here.gpus or has_errors:
         return "this machine has no working NVIDIA GPU"
     return None
-
-
-def _nccl_timeout() -> int:
-    text = os.environ.get("GPUENV_NCCL_TIMEOUT") or "180"
-    if not text.isdecimal() or not 0 < int(text) <= 86400:
-        raise InputError(f"GPUENV_NCCL_TIMEOUT is {text!r}, not a number of seconds from 1 to 86400.")
-    return int(text)
 
 
 def _devices(steps: Sequence[SelfTestStep]) -> list[dict[str, str]]:
@@ -151,6 +157,7 @@ class _Verification:
         self.required: list[str] = []  # the frameworks that the environment is for
         self.passed: list[str] = []  # those of them that work alone
         self.unactivated: dict[str, str] = {}
+        self.packages: dict[PackageToTest, PackageProof] = {}
 
     def run_alone(self, requested: Sequence[str]) -> None:
         """Test each requested or installed framework in a process of its own."""
@@ -206,7 +213,8 @@ class _Verification:
         for name in self.passed:
             if self.builds[name]["nccl"] and len(_devices(self.alone[name])) > 1:
                 self.progress(f"Testing NCCL through {name}")
-                self._add_later_run(self.runner.run("nccl", [name], gpu=True, timeout=_nccl_timeout()))
+                timeout = seconds_from("GPUENV_NCCL_TIMEOUT", 180)
+                self._add_later_run(self.runner.run("nccl", [name], gpu=True, timeout=timeout))
 
     def _add_later_run(self, steps: Sequence[SelfTestStep]) -> None:
         """Record and judge a run of frameworks that have passed alone."""
@@ -221,26 +229,53 @@ class _Verification:
                 message = f"{step.framework} has no NCCL, so the GPUs were tested singly."
                 self.findings.append(Finding("nccl-not-tested", "info", message))
 
+    def run_packages(self, packages: Sequence[PackageToTest]) -> None:
+        """Test the packages beside the frameworks, unless a framework has failed: they would only repeat that."""
+        errors = [finding for finding in self.findings if finding.severity == "error"]
+        if not packages or len(errors) > len(self.gpu.host_errors):
+            return
+        self.progress(f"Testing {some_of([package.name for package in packages], limit=6)}")
+        self.packages = self._test_packages(self.runner, packages)
+        for proof in self.packages.values():
+            self.findings += proof.findings
+
+    def _test_packages(
+        self, runner: SelfTestRunner, packages: Sequence[PackageToTest]
+    ) -> dict[PackageToTest, PackageProof]:
+        gpu = self.gpu
+        proofs = {}
+        for package, steps in run_packages(runner, packages, gpu=gpu.is_tested).items():
+            proofs[package] = judge_package(package, steps, has_gpu=gpu.is_tested, wants_gpu=gpu.is_expected)
+        return proofs
+
     def note_untested_gpus(self, here: Host, lock: Lock | None) -> None:
         """Warn if no GPU was tested, or not the one that the environment is for."""
         builds = [self.builds[name] for name in self.required if name in self.builds]
-        if self.gpu.cpu_requested or not builds:
+        has_gpu_package = any(proof.has_cuda for proof in self._required_packages)
+        if self.gpu.cpu_requested or not (builds or has_gpu_package):
             return
-        if not any(build["cuda"] for build in builds):
+        if not has_gpu_package and not any(build["cuda"] for build in builds):
             if not here.gpus:
                 message = "This is a CPU-only environment: no GPU was tested."
                 self.findings.append(Finding("cpu-build", "warning", message))
-        elif untested := self._what_was_not_tested(lock):
+        elif untested := self._what_was_not_tested(here, lock):
             self.findings.append(Finding(NOT_TESTED, "warning", untested, _VERIFY_THERE))
 
-    def _what_was_not_tested(self, lock: Lock | None) -> str | None:
+    @property
+    def _required_packages(self) -> list[PackageProof]:
+        return [proof for package, proof in self.packages.items() if not package.is_incidental]
+
+    def _what_was_not_tested(self, here: Host, lock: Lock | None) -> str | None:
         """Return a message if the GPUs were skipped, or a kind that the lock was made for was not among them."""
         runs = [self.alone[name] for name in self.required]
         if self.gpu.skip_reason:
             has_results = any(step.is_check for steps in runs for step in steps)
+            has_results = has_results or any(proof.checks for proof in self.packages.values())
             done = "imports and CPU results" if has_results else "imports"
             return f"The GPU was not tested: {self.gpu.skip_reason}. Only {done} were."
         tested = {device["capability"] for steps in runs for device in _devices(steps)}
+        if not tested and any(proof.ran_on_gpu for proof in self._required_packages):
+            tested = {str(gpu.capability) for gpu in here.gpus}
         if lock is None or not tested:
             return None
         for host in lock.hosts:
@@ -250,8 +285,12 @@ class _Verification:
         return None
 
     def run_unactivated(self) -> None:
-        """Test the frameworks that passed again without activation, if that changes something that they could see."""
-        if not self.passed:
+        """Test the frameworks, and packages that borrow libraries, without activation if that changes anything."""
+        borrowers = [
+            package for package, proof in self.packages.items() if package.borrows and proof.result == "passed"
+        ]
+        names = [*self.passed, *(package.name for package in borrowers)]
+        if not names:
             return
         try:
             runner = SelfTestRunner(self.prefix, activate=False)
@@ -259,21 +298,22 @@ class _Verification:
         except InputError as error:
             fix = "Start Jupyter or the editor from the activated environment."
             self.findings.append(Finding(NEEDS_ACTIVATION, "warning", f"Without activation: {error.message}", fix))
-            self.unactivated = dict.fromkeys(self.passed, "failed")
+            self.unactivated = dict.fromkeys(names, "failed")
             return
         differing = differing_variables(self.survey, survey)
         if not differing:
-            self.unactivated = dict.fromkeys(self.passed, "same")
+            self.unactivated = dict.fromkeys(names, "same")
             return
+        runs: dict[str, tuple[Sequence[Finding], Sequence[Finding]]] = {}  # the findings without it, and with it
         for name in self.passed:
             self.progress(f"Testing {name} without activation")
             steps = runner.run("bare", [name], gpu=self.gpu.is_tested)
+            runs[name] = (list(self._judge_alone(name, steps)), list(self._judge_alone(name, self.alone[name])))
+        for package, proof in self._test_packages(runner, borrowers).items():
+            runs[package.name] = (proof.findings, self.packages[package].findings)
+        for name, (bare, activated) in runs.items():
             finding = judge_unactivated(
-                list(self._judge_alone(name, steps)),
-                activated=list(self._judge_alone(name, self.alone[name])),
-                differing=differing,
-                prefix=self.prefix,
-                survey=survey,
+                bare, activated=activated, differing=differing, prefix=self.prefix, survey=survey
             )
             self.unactivated[name] = "failed" if finding else "passed"
             if finding:
@@ -283,12 +323,14 @@ class _Verification:
         """Sum the runs up."""
         checks = [step for steps in (*self.alone.values(), self.later_steps) for step in steps if step.is_check]
         libraries = {name: value_of(steps, "libraries") for name, steps in self.alone.items()}
+        framework_ran = any(step.device is not None and step.framework in self.required for step in checks)
         return Proof(
             python=self.survey.python,
             builds=self.builds,
             checks=tuple((step, _place(step, _devices(self.alone[step.framework]))) for step in checks),
             findings=tuple(self.findings),
             libraries={name: loaded for name, loaded in libraries.items() if loaded},
-            ran_on_gpu=any(step.device is not None and step.framework in self.required for step in checks),
+            ran_on_gpu=framework_ran or any(proof.ran_on_gpu for proof in self._required_packages),
             bare=self.unactivated,
+            packages=tuple(self.packages.values()),
         )

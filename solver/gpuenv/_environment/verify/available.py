@@ -14,6 +14,11 @@ def with_self_test() -> list[str]:
     return sorted(path.stem.removeprefix("check_") for path in SELFTESTS.glob("check_*.py"))
 
 
+def package_scripts() -> list[str]:
+    """Return the modules of the packages beside the frameworks that have a script with real work."""
+    return sorted(path.stem.removeprefix("check_") for path in SELFTESTS.glob("package_checks/check_*.py"))
+
+
 def verifiable_frameworks(facts: Facts) -> tuple[str, ...]:
     """Return the database's frameworks that have a self-test, by the database's names."""
     return tuple(name for name in facts.names if (SELFTESTS / f"check_{name.replace('-', '_')}.py").is_file())

@@ -29,7 +29,7 @@ _FIXES_BY_JOB = {
 }
 
 
-def _shortened(error: str) -> str:
+def shortened(error: str) -> str:
     """Shorten an error to its two ends: frameworks put the cause first or last, with advice or a stack in between."""
     text = " ".join(error.split())
     return text if len(text) <= 600 else f"{text[:350]} [...] {text[-250:]}"
@@ -50,8 +50,10 @@ def failure(step: SelfTestStep, place: str) -> Finding:
     if "out of memory" in error:
         fix = "Close the programs that hold GPU memory, then verify again."
     what = _FAILURES_BY_STEP.get(step.name, f"failed the {step.name} on {place}")
+    if step.is_load:
+        what = f"cannot {step.name}"
     beside = " in one process with the other frameworks" if step.job == "together" else ""
-    return Finding(code, "error", f"{step.framework} {what}{beside}: {_shortened(error)}", fix)
+    return Finding(code, "error", f"{step.framework} {what}{beside}: {shortened(error)}", fix)
 
 
 def _is_inside(path: Path, prefix: Path) -> bool:
@@ -84,7 +86,7 @@ def _folders_holding(names: Sequence[str], prefix: Path) -> list[str]:
 
 
 def _with_reason(library: str, reason: str) -> str:
-    return library if reason == "not found" else f"{library} ({_shortened(reason)[-160:]})"
+    return library if reason == "not found" else f"{library} ({shortened(reason)[-160:]})"
 
 
 def judge_libraries(name: str, loaded: Mapping[str, Any], prefix: Path, *, wants_gpu: bool) -> Iterator[Finding]:

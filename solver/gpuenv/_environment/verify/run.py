@@ -3,17 +3,22 @@
 from __future__ import annotations
 
 import json
+import os
+import re
 import subprocess
 import tempfile
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Literal
 
 from gpuenv._base.errors import InputError
+from gpuenv._base.index_config import redact
 from gpuenv._base.prefix import activated, deactivated, python_in
 from gpuenv._base.process import Command, EnvironmentChanges, ProcessResult, capture
+from gpuenv._base.text import read_or_empty
 from gpuenv._environment.verify.available import SELFTESTS
+from gpuenv._environment.verify.package_choice import PackageToTest
 
 Job = Literal["alone", "bare", "together", "nccl"]  # self-tests/runner.py explains them
 TIMEOUT = 30 * 60  # seconds; a driver that compiles a framework's PTX on first use can need many minutes
@@ -34,18 +39,32 @@ class EnvironmentSurvey:
 class SelfTestStep:
     """One step of a self-test, such as the import or a convolution on one GPU, with its value or its error."""
 
-    framework: str
+    framework: str  # or the name of a package
     name: str
     device: int | None  # None for the CPU, and for what is not done on one device
     value: Any = None
     error: str | None = None
     job: Job = "alone"
+    kind: Literal["failed", "not-tested", "tool-missing"] = "failed"  # what an error means
+
+    @property
+    def is_load(self) -> bool:
+        """Whether it loads one of a package's essential libraries."""
+        return self.name.startswith("load ")
 
     @property
     def is_check(self) -> bool:
         """Whether work was tried whose result is compared with the reference."""
         was_tried = self.error is not None or self.value is not None
-        return was_tried and self.name not in ("import", "devices", "libraries", "exit")
+        return was_tried and not self.is_load and self.name not in ("import", "build", "devices", "libraries", "exit")
+
+
+def seconds_from(variable: str, default: int) -> int:
+    """Return the time limit that a variable sets."""
+    text = os.environ.get(variable) or str(default)
+    if not text.isdecimal() or not 0 < int(text) <= 86400:
+        raise InputError(f"{variable} is {text!r}, not a number of seconds from 1 to 86400.")
+    return int(text)
 
 
 def value_of(steps: Sequence[SelfTestStep], name: str) -> Any:
@@ -80,35 +99,50 @@ class SelfTestRunner:
 
     def run(self, job: Job, frameworks: Sequence[str], *, gpu: bool, timeout: int = TIMEOUT) -> list[SelfTestStep]:
         """Run one job in a new process, and return its steps. A crash becomes the error of a step."""
-        with tempfile.TemporaryDirectory(prefix="gpuenv-") as folder:
+        arguments = [job, "gpu" if gpu else "cpu", *frameworks]
+        return self._run_script("runner.py", arguments, job=job, last=frameworks[-1], timeout=timeout)
+
+    def run_packages(self, packages: Sequence[PackageToTest], *, gpu: bool, import_timeout: int) -> list[SelfTestStep]:
+        """Test some packages in one new process. Those after one that ends it have no steps."""
+        described = json.dumps([asdict(package) for package in packages], default=str)
+        arguments = ["gpu" if gpu else "cpu", str(import_timeout), described]
+        return self._run_script("package_runner.py", arguments, job="alone", last=packages[0].name, timeout=TIMEOUT)
+
+    def _run_script(
+        self, script: str, arguments: Sequence[str], *, job: Job, last: str, timeout: int
+    ) -> list[SelfTestStep]:
+        """Run a script that writes a report. An ending outside any step is put down to `last`."""
+        with tempfile.TemporaryDirectory(prefix="gpuenv-", ignore_cleanup_errors=True) as folder:
             report = Path(folder, "report")
             report.touch()
-            mode = "gpu" if gpu else "cpu"
-            command: Command = [self._python, "-B", SELFTESTS / "runner.py", report, job, mode, *frameworks]
+            command: Command = [self._python, "-B", SELFTESTS / script, report, *arguments]
             try:
                 done = capture(command, self._env, timeout=timeout)
-                ending = _describe_ending(done)
+                ending = _describe_ending(done, log=redact(read_or_empty(report.with_suffix(".log"))))
                 has_crashed = done.status != 0
             except subprocess.TimeoutExpired:
                 ending = f"It did not finish in {timeout} seconds."
                 has_crashed = True
             steps = _parse_report(report.read_text(encoding="utf-8"), job, ending)
         if not steps:
-            return [SelfTestStep(frameworks[-1], "import", device=None, error=ending, job=job)]
+            return [SelfTestStep(last, "import", device=None, error=ending, job=job)]
         if has_crashed and not any(step.error for step in steps):
-            steps.append(SelfTestStep(frameworks[-1], "exit", device=None, error=ending, job=job))
+            steps.append(SelfTestStep(last, "exit", device=None, error=ending, job=job))
         return steps
 
 
-def _describe_ending(done: ProcessResult) -> str:
-    """Say how the Python ended, with the last lines that it printed."""
+def _describe_ending(done: ProcessResult, *, log: str) -> str:
+    """Say how the Python ended, with the last lines that it printed, which `log` has if it sent them to a file."""
+    if hang := re.search(r"(?m)^Timeout \((\d+):(\d+):(\d+)\)!", log):  # as faulthandler writes it
+        hours, minutes, seconds = map(int, hang.groups())
+        return f"It did not finish in {hours * 3600 + minutes * 60 + seconds} seconds."
     if done.status < 0:
         status = f"signal {-done.status}"
     elif done.status >= 0x40000000:  # Windows reports a crash as a number that is known in hexadecimal
         status = f"status 0x{done.status:X}"
     else:
         status = f"status {done.status}"
-    last_lines = " ".join(done.err.strip().splitlines()[-3:])
+    last_lines = " ".join((log or done.err).strip().splitlines()[-3:])
     return f"Python ended with {status}. {last_lines}".strip()
 
 
@@ -125,8 +159,9 @@ def _parse_report(text: str, job: Job, ending: str) -> list[SelfTestStep]:
     steps = []
     for (framework, name, device), entry in latest.items():
         error = None
+        kind = entry.get("kind", "failed")
         if "value" not in entry:
-            last_warning = entry.get("warnings", ())[-1:]
+            last_warning = entry.get("warnings", ())[-1:] if kind == "failed" else ()
             error = " ".join([entry.get("error", ending), *last_warning])
-        steps.append(SelfTestStep(framework, name, device, value=entry.get("value"), error=error, job=job))
+        steps.append(SelfTestStep(framework, name, device, value=entry.get("value"), error=error, job=job, kind=kind))
     return steps

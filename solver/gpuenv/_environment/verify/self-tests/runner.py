@@ -71,12 +71,17 @@ class SelfTest:
         with warnings.catch_warnings(record=True) as caught:
             try:
                 value = work()
-            except Exception as error:
-                write(error=f"{type(error).__name__}: {error}", warnings=[str(warning.message) for warning in caught])
+            except (Exception, SystemExit) as error:
+                texts = [str(warning.message) for warning in caught]
+                write(error=f"{type(error).__name__}: {error}", warnings=texts, kind=self.kind_of(error))
                 self.failed = True
                 return None
         write(value=value)
         return value
+
+    def kind_of(self, error: BaseException) -> str:
+        """Return what an exception means. For a framework, each is a failure."""
+        return "failed"
 
     def _import(self) -> Dict[str, Any]:
         """Import the framework's script, and return what it says of the build."""

@@ -1,0 +1,126 @@
+"""Choosing the packages beside the frameworks that `verify` tests, and what is done with each."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from gpuenv._base.prefix import site_packages
+from gpuenv._core.gpu_packages.verdicts import PackageVerdict
+from gpuenv._core.lock import Lock
+from gpuenv._core.model import canonical_name
+from gpuenv._core.request_edits import asked_names
+from gpuenv._environment.inventory import InstalledPackage, Inventory
+from gpuenv._environment.modules import main_module, modules_of
+from gpuenv._environment.verify.available import package_scripts
+
+
+@dataclass(frozen=True, kw_only=True)
+class PackageToTest:
+    """An installed package, and what is tested of it."""
+
+    name: str
+    version: str
+    module: str | None  # that is imported
+    script: str | None = None  # the name of its script in `package_checks`
+    essential: tuple[Path, ...] = ()
+    borrows: tuple[str, ...] = ()
+    is_named: bool = False  # the user asked for it, so it must import and have its tools
+    is_incidental: bool = False  # it only came with a framework, or is the user's work in progress: it only warns
+
+    def __str__(self) -> str:
+        return f"{self.name} {self.version}"
+
+    @property
+    def is_only_imported(self) -> bool:
+        return not self.script and not self.essential
+
+
+def packages_to_test(
+    prefix: Path, found: Inventory, frameworks: Collection[str], lock: Lock | None, verdicts: Sequence[PackageVerdict]
+) -> list[PackageToTest]:
+    """Return the packages that the user named, those with GPU code, and those with a script. Frameworks are left out.
+
+    Without a request, a package counts as named if no other requires it.
+    """
+    modules = {key: modules_of(package) for key, package in found.items()}
+    of_frameworks = {key for key in found if any(module in frameworks for module in modules[key])}
+    verdict_of = {(verdict.package.manager, verdict.package.name): verdict for verdict in verdicts}
+    has_request = lock is not None and lock.request is not None
+    named = _named_packages(found, lock)
+    scripts = package_scripts()
+    chosen = []
+    for key, package in found.items():
+        script = next((module for module in modules[key] if module in scripts), None)
+        verdict = verdict_of.get((package.manager, canonical_name(package.name)))
+        essential = _locate(verdict.essential, prefix) if verdict else ()
+        if key in of_frameworks or not (key in named or script or essential):
+            continue
+        dependents = set() if key in named else _dependents(package, found.values())
+        module = script or main_module(package)
+        if module is None and not essential:
+            continue
+        chosen.append(
+            PackageToTest(
+                name=package.name,
+                version=package.version,
+                module=module,
+                script=script,
+                essential=essential,
+                borrows=verdict.borrows if verdict else (),
+                is_named=key in named or not (has_request or dependents),
+                is_incidental=package.direct_url.editable or (bool(dependents) and dependents <= of_frameworks),
+            )
+        )
+    return chosen
+
+
+def _named_packages(found: Inventory, lock: Lock | None) -> set[tuple[str, str]]:
+    """Return the packages that the request names. One without a module stands for the parts that bear its name."""
+    if lock is None or lock.request is None:
+        return set()
+    asked = asked_names(lock.request, lock.packages) - {spec.framework for spec in lock.request.frameworks}
+    named = set()
+    for key, package in found.items():
+        if asked.isdisjoint([canonical_name(package.name), *package.projects]):
+            continue
+        named.add(key)
+        if main_module(package) is None:  # as conda's matplotlib stands for matplotlib-base
+            for name in _requirement_names(package):
+                if (package.manager, name) in found and (name in package.name or package.name in name):
+                    named.add((package.manager, name))
+    return named
+
+
+def _requirement_names(package: InstalledPackage) -> list[str]:
+    if package.manager == "conda":
+        return [spec.partition(" ")[0] for spec in package.depends]
+    return [canonical_name(requirement.name) for requirement in package.requires if not requirement.marker]
+
+
+def _dependents(package: InstalledPackage, among: Iterable[InstalledPackage]) -> set[tuple[str, str]]:
+    """Return the packages that require one, other than through an extra."""
+    names = {package.name, *package.projects}
+    spellings = "|".join(re.escape(name).replace(r"\-", "[-_.]") for name in names)
+    requirement = re.compile(rf"(?im)^Requires-Dist: ({spellings})(?![\w.-])(?!.*\bextra *==)")
+    dependents = set()
+    for other in among:
+        if other.manager == "conda":
+            is_required = package.name in _requirement_names(other)
+        else:
+            is_required = requirement.search(other.metadata) is not None
+        if is_required:
+            dependents.add(other.key)
+    return dependents
+
+
+def _locate(paths: Iterable[str], prefix: Path) -> tuple[Path, ...]:
+    """Return the installed files for some paths of an inspection, which may have read another Python's wheel."""
+    located = []
+    for path in paths:
+        pattern = re.sub(r"\.(cpython-|cp)\d+t?-", r".\1*-", path)
+        candidates = [file for root in (*site_packages(prefix), prefix) for file in sorted(root.glob(pattern))]
+        located += candidates[:1]
+    return tuple(located)
