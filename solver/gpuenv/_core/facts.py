@@ -6,12 +6,17 @@ Most are named tuples, because defining a dataclass takes about a millisecond of
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
-from typing import NamedTuple, Protocol
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from gpuenv._core.model import Build, Capability, Evidence, Gpu, Host, Severity, major, matches, parse_version
+
+if TYPE_CHECKING:  # a plan for frameworks alone need not load these
+    from gpuenv._core.gpu_packages.inspection import Inspection
+    from gpuenv._core.gpu_packages.profile import PackageProfile
+    from gpuenv._core.nvidia.library_files import LibraryFiles
 
 
 @cache
@@ -43,6 +48,7 @@ class Architecture(NamedTuple):
     integrated: bool  # a Jetson part, to which the desktop rules do not apply
     evidence: tuple[Evidence, ...]
     server_cuda: str | None = None  # for a Jetson part: the first CUDA whose builds for Arm servers run on it
+    first_cuda: str | None = None  # the first CUDA whose compilers know it, where that is 11.0 or later
 
 
 class JetPack(NamedTuple):
@@ -249,5 +255,15 @@ class Facts(Protocol):
 
     def framework(self, name: str) -> Framework:
         """Return the framework or library that has one of `names`."""
+
+    @property
+    def library_files(self) -> LibraryFiles:
+        """Return the file names of NVIDIA's libraries, with the packages that hold them."""
+
+    def package_profile(self, name: str, version: str | None = None, platform: str = "") -> PackageProfile | None:
+        """Return what is curated about a release of a package, or with no version about all. None if nothing is."""
+
+    def inspections(self, name: str) -> Sequence[Inspection]:
+        """Return the measured builds of a package that is no framework."""
 
     def __hash__(self) -> int: ...

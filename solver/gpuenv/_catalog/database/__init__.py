@@ -24,6 +24,8 @@ if TYPE_CHECKING:
     from gpuenv._catalog.database.measured import Record
     from gpuenv._catalog.database.torch_symbols import TorchSymbols
     from gpuenv._core.gpu_packages.inspection import Inspection, PackageRows, Release
+    from gpuenv._core.gpu_packages.profile import PackageProfile, ProfileRow
+    from gpuenv._core.nvidia.library_files import LibraryFiles
 
 T = TypeVar("T")
 _BUNDLED = Path(import_module("gpuenv.matrices").__path__[0])
@@ -164,6 +166,43 @@ class Database:
             return load_release_days(self.root / "released.json")
 
         return self.cached_on_disk("release-days", read)
+
+    @cached_property
+    def library_files(self) -> LibraryFiles:
+        """The file names of NVIDIA's libraries, with the packages that hold them."""
+
+        def read() -> LibraryFiles:
+            from gpuenv._catalog.database.load_steps import load_loading
+            from gpuenv._core.nvidia.library_files import LibraryFiles
+
+            loading = load_loading()
+            return LibraryFiles(loading.components, loading.releases)
+
+        return self.cached_on_disk("library-files", read)
+
+    @cached_property
+    def profile_rows(self) -> dict[str, tuple[ProfileRow, ...]]:
+        """The curated rows about packages that are no framework, by name: the bundled ones, then each layer's."""
+
+        def read() -> dict[str, tuple[ProfileRow, ...]]:
+            from gpuenv._catalog.database.profiles import load_profile_rows, rows_by_name
+
+            rows = load_profile_rows(self.root)
+            for layer, root in opened:
+                try:
+                    rows += load_profile_rows(root)
+                except DatabaseError as error:
+                    self._report_damage(layer, error)
+            return rows_by_name(rows)
+
+        opened = self._opened  # a layer's stray file is reported whether or not anything has to be parsed
+        return self.cached_on_disk("profiles", read)
+
+    def package_profile(self, name: str, version: str | None = None, platform: str = "") -> PackageProfile | None:
+        """Return what is curated about a release of a package, or with no version about all. None if nothing is."""
+        from gpuenv._core.gpu_packages.profile import profile_from
+
+        return profile_from(self.profile_rows.get(name, ()), version, platform)
 
     @cached_property
     def names(self) -> tuple[str, ...]:

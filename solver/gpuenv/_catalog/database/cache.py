@@ -22,6 +22,8 @@ _CODE = ("_catalog/database", "_catalog/toolchain/rows.py", "_catalog/toolchain/
 _VALUE_MODULES = (
     "gpuenv._core.model",
     "gpuenv._core.facts",
+    "gpuenv._core.gpu_packages.profile",
+    "gpuenv._core.nvidia.library_files",
     "gpuenv._catalog.database.gpu_models",
     "gpuenv._catalog.database.conda_pypi_names",
     "gpuenv._catalog.toolchain.rows",
@@ -45,7 +47,7 @@ def _files(place: Path) -> Iterator[str]:
     if not place.is_dir():
         yield str(place)
         return
-    for folder in (place, place / "frameworks", place / "measured", place / "toolchains"):
+    for folder in (place, place / "frameworks", place / "measured", place / "toolchains", place / "packages"):
         if folder.is_dir():
             for name in sorted(os.listdir(folder)):
                 if name.endswith((".toml", ".json", ".py")):

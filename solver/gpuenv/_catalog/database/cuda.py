@@ -59,6 +59,7 @@ class _ArchitectureRow(CitedRow):
     last_driver: VersionText | None = None
     integrated: bool = False
     server_cuda: MinorVersion | None = None
+    first_cuda: MinorVersion | None = None
 
     def to_architecture(self) -> Architecture:
         return Architecture(
@@ -69,6 +70,7 @@ class _ArchitectureRow(CitedRow):
             integrated=self.integrated,
             evidence=self.evidence,
             server_cuda=self.server_cuda,
+            first_cuda=self.first_cuda,
         )
 
 

@@ -9,6 +9,7 @@ from gpuenv._core.gpu_packages.inspection import Inspection
 from gpuenv._core.model import Finding, Verdict, verdict_of
 
 NOT_JUDGED = "not-judged"  # the code of the warning about a package that may hold GPU code and was not read
+PARTLY_JUDGED = "partly-judged"  # about one that was judged by its version or its source, and not by its binaries
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,6 +24,7 @@ class PresentPackage:
     file_name: str | None = None  # of its wheel, sdist or conda package
     requires: tuple[str, ...] = ()  # the names of the packages that it depends on, where known
     is_source: bool = False  # it is built as it is installed
+    is_named: bool = False  # the user asked for it, so it is no mere option of a package that depends on it
     inspection: Inspection | None = None  # from the cache or from its files; otherwise the rules use the database
 
 
@@ -40,6 +42,7 @@ class PackageVerdict:
     # The file names of the libraries of other packages that it loads by name, without help in finding them.
     borrows: tuple[str, ...] = ()
     torch: str | None = None  # the releases of torch that it goes with, as a specifier
+    is_optional: bool = False  # the packages that brought it work without it, so its faults are only warnings
 
     @property
     def result(self) -> Verdict | Literal["not-judged"]:

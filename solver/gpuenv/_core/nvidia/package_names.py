@@ -90,13 +90,21 @@ def is_cuda_package(name: str) -> bool:
 
 def is_of_stack(name: str, facts: Facts) -> bool:
     """Tell whether a package of either manager is a framework or a part of CUDA."""
-    return is_cuda_package(name) or canonical_name(name) in _framework_packages(facts)
+    return is_cuda_package(name) or is_framework_package(name, facts)
+
+
+def is_framework_package(name: str, facts: Facts) -> bool:
+    """Tell whether a package of either manager is one of the database's frameworks or libraries."""
+    return canonical_name(name) in _framework_packages(facts)
 
 
 def is_chosen_by_gpuenv(name: str, facts: Facts) -> bool:
-    """Tell whether a PyPI project is a framework or NVIDIA's. Anyone may call their own package cuda-something."""
-    if name in _framework_packages(facts):
-        return True
+    """Tell whether a PyPI project is a framework or a part of CUDA."""
+    return name in _framework_packages(facts) or is_made_by_nvidia(name)
+
+
+def is_made_by_nvidia(name: str) -> bool:
+    """Tell whether a PyPI project is a part of NVIDIA's CUDA. Anyone may call their own package cuda-something."""
     return (is_nvidia_wheel(name) or name == TOOLKIT_WHEEL) and is_cuda_package(name)
 
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from gpuenv._catalog.database.load_steps import Component
 from gpuenv._core.model import Build, major, matches
 from gpuenv._core.nvidia.cudnn import CUDNN
+from gpuenv._core.nvidia.library_files import Component
 from gpuenv._core.nvidia.package_names import (
     CONDA_TOOLKIT,
     LAST_CUDATOOLKIT,

@@ -8,8 +8,9 @@ from pathlib import Path
 
 from gpuenv._catalog.binaries.dynamic_loader import LoadFailure
 from gpuenv._catalog.binaries.linkage import Linkage
-from gpuenv._catalog.database.load_steps import Common, Component
+from gpuenv._catalog.database.load_steps import Common
 from gpuenv._core.model import UNKNOWN, Severity
+from gpuenv._core.nvidia.library_files import Component
 from gpuenv._core.nvidia.package_names import CONDA_TOOLKIT
 from gpuenv._core.rules import Stack
 from gpuenv._doctor.files.context import DoctorContext

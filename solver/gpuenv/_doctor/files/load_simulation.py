@@ -14,8 +14,9 @@ from typing import TypeVar
 from gpuenv._base.text import glob_or_empty, read_or_empty
 from gpuenv._catalog.binaries.dynamic_loader import MACHINES, Loaded, LoadFailure, Process, real
 from gpuenv._catalog.binaries.scan import matching
-from gpuenv._catalog.database.load_steps import Component, Loading, LoadStep, library_name
+from gpuenv._catalog.database.load_steps import Loading, LoadStep, library_name
 from gpuenv._catalog.harvest.recipes import Probe
+from gpuenv._core.nvidia.library_files import Component
 from gpuenv._doctor.files.environment import Environment
 from gpuenv._doctor.files.installed_frameworks import InstalledFramework
 from gpuenv._doctor.files.library_names import file_name_for

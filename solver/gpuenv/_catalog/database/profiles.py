@@ -1,0 +1,91 @@
+"""Loading `packages/*.toml`: the curated rows about packages that are no framework."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from importlib.resources.abc import Traversable
+from typing import Literal
+
+from msgspec.structs import asdict
+
+from gpuenv._base.validation import Parsed, matching
+from gpuenv._catalog.database.schema import (
+    CitedRow,
+    ComputeCapability,
+    MatrixFile,
+    MinorVersion,
+    NonEmpty,
+    PlatformName,
+    RequirementText,
+    SpecifierText,
+    read_matrix,
+)
+from gpuenv._core.gpu_packages.profile import Compiler, ProfileRow
+from gpuenv._core.model import CodeTarget, parse_targets
+
+_Name = Parsed[str, matching(r"[a-z0-9]+(-[a-z0-9]+)*", "a name in lower case, with - for each _ and .")]
+_Module = Parsed[str, matching(r"[^\W\d]\w*(\.[^\W\d]\w*)*", "the name of a module")]
+_Selector = Parsed[str, matching(r"[^{}]*\{cuda\}[^{}]*", "a glob with one {cuda} in it")]
+_SCOPE = ("names", "versions", "platforms", "evidence")
+
+
+class _PackageRow(CitedRow):
+    """Some fields of a `PackageProfile`, with the releases that they hold for. None means that a field is not given."""
+
+    names: NonEmpty[_Name]
+    versions: SpecifierText = ""
+    platforms: tuple[PlatformName, ...] = ()
+
+    gpu_code: bool | None = None
+    imports: tuple[_Module, ...] | None = None
+    gpu_only: bool | None = None
+    siblings: tuple[_Name, ...] | None = None
+    placeholder: bool | None = None
+    oldest_gpu: ComputeCapability | None = None
+    essential: tuple[str, ...] | None = None
+    one_of: tuple[str, ...] | None = None
+    selected: tuple[_Selector, ...] | None = None
+    selected_by: Literal["minor", "major"] | None = None
+    opens: tuple[str, ...] | None = None
+    targets: Parsed[frozenset[CodeTarget], parse_targets] | None = None
+    torch: SpecifierText | None = None
+    on_torch_index: bool | None = None
+    brings: tuple[RequirementText, ...] | None = None
+    kernels_in: tuple[_Name, ...] | None = None
+    serves: str | None = None
+    compiler: Compiler | None = None
+    compiler_cuda: tuple[MinorVersion, ...] | None = None
+    later_compiler_from: ComputeCapability | None = None
+    compiles_to_ptx: bool | None = None
+    compiler_for: str | None = None
+
+    def to_row(self) -> ProfileRow:
+        given = {name: value for name, value in asdict(self).items() if value is not None and name not in _SCOPE}
+        return ProfileRow(self.names, self.versions, self.platforms, given, self.evidence)
+
+
+class _PackagesFile(MatrixFile):
+    """The top of a file in `packages/`."""
+
+    package: tuple[_PackageRow, ...] = ()
+
+
+def load_profile_rows(root: Traversable) -> list[ProfileRow]:
+    """Read the rows of one layer, in the order of its files' names."""
+    folder = root / "packages"
+    if not folder.is_dir():
+        return []
+    rows: list[ProfileRow] = []
+    for file in sorted(folder.iterdir(), key=lambda file: file.name):
+        if file.name.endswith(".toml") and file.name[0] not in "._":
+            rows += [row.to_row() for row in read_matrix(file, _PackagesFile).package]
+    return rows
+
+
+def rows_by_name(rows: Sequence[ProfileRow]) -> dict[str, tuple[ProfileRow, ...]]:
+    """Return the rows about each package, in their order."""
+    by_name: dict[str, tuple[ProfileRow, ...]] = {}
+    for row in rows:
+        for name in row.names:
+            by_name[name] = (*by_name.get(name, ()), row)
+    return by_name

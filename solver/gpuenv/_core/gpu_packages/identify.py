@@ -1,0 +1,181 @@
+"""Telling which packages may hold GPU code, and finding what is known about each."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass, replace
+
+from gpuenv._base.credentials import file_name
+from gpuenv._core.facts import Facts
+from gpuenv._core.gpu_packages.inspection import Inspection
+from gpuenv._core.gpu_packages.local_version import LocalVersion, read_local_version
+from gpuenv._core.gpu_packages.profile import NO_PROFILE, PackageProfile, public_version
+from gpuenv._core.gpu_packages.verdicts import PresentPackage
+from gpuenv._core.lock import Lock
+from gpuenv._core.model import canonical_name, parse_version
+from gpuenv._core.nvidia.package_names import is_cuda_package, is_framework_package, is_made_by_nvidia
+from gpuenv._core.runtime_requirements import split_requirement
+
+_GPU_NAME = re.compile(r"(?:^|-)(?:cuda\d*x?|cu1\d{1,2}|gpu)(?:-|$)")
+# A name that ends so is that of a build, where one that starts so is as likely to be that of a monitoring tool.
+_GPU_BUILD_NAME = re.compile(r"-(?:cuda\d*x?|cu1\d{1,2}|gpu)(?:-|$)")
+_GPU_BUILD_STRING = re.compile(r"(?<!no)(?<!no_)(?:cuda|gpu)|(?:^|_)cu1\d")
+
+
+@dataclass(frozen=True)
+class KnownPackage:
+    """A package with all that is known about its build."""
+
+    package: PresentPackage
+    profile: PackageProfile
+    inspection: Inspection | None
+    local: LocalVersion
+
+    @property
+    def name(self) -> str:
+        return self.package.name
+
+    @property
+    def label(self) -> str:
+        """How messages name it."""
+        return f"{self.name} {self.package.version}" if self.package.version else self.name
+
+    @property
+    def is_placeholder(self) -> bool:
+        """Whether it only reserves a name. An empty package that has dependencies is a metapackage instead."""
+        if self.profile.placeholder:
+            return True
+        return bool(self.inspection and self.inspection.is_empty and not self.dependencies)
+
+    @property
+    def requirements(self) -> list[tuple[str, str]]:
+        """Its known requirements on frameworks, NVIDIA's packages and other GPU packages, as names and specifiers."""
+        if self.package.manager == "conda":
+            return []
+        requires = self.inspection.requires if self.inspection else self.profile.brings
+        return [split_requirement(requirement) for requirement in requires]
+
+    @property
+    def dependencies(self) -> set[str]:
+        """The names of the packages that it is known to depend on."""
+        return {*self.package.requires, *(name for name, _ in self.requirements)}
+
+
+def present_packages(lock: Lock) -> list[PresentPackage]:
+    """Return the packages of a lock as the rules take them."""
+    named = set()
+    if lock.request:
+        for text in (*lock.request.pip, *lock.request.conda):
+            if found := re.match(r"(?:\S+::)?([\w.-]+)", text):
+                named.add(canonical_name(found[1]))
+    packages = []
+    for package in lock.packages:
+        name = canonical_name(package.name)
+        packages.append(
+            PresentPackage(
+                name=name,
+                version=package.version,
+                manager=package.manager,
+                build=package.build,
+                sha256=package.sha256,
+                file_name=file_name(package.url) or None,
+                requires=tuple(canonical_name(dependency) for dependency, _ in package.dependencies),
+                is_source=package.source is not None,
+                is_named=name in named,
+            )
+        )
+    return packages
+
+
+def identify(package: PresentPackage, platform: str, facts: Facts) -> KnownPackage:
+    """Gather a package's profile, its inspection or else its measured row, and what its local version says."""
+    package = _with_version_of_file(package)
+    profile = facts.package_profile(package.name, package.version, platform) or NO_PROFILE
+    inspection = package.inspection or measured_build(package, platform, facts)
+    return KnownPackage(package, profile, inspection, read_local_version(package.version))
+
+
+def measured_build(package: PresentPackage, platform: str, facts: Facts) -> Inspection | None:
+    """Return the database's row for a package. A release's wheels for other Pythons hold the same GPU code."""
+    if package.is_source or public_version(package.version) is None:
+        return None
+    assert package.version is not None
+    for row in facts.inspections(package.name):
+        if (row.manager, row.platform) != (package.manager, platform):
+            continue
+        if public_version(row.version) is None or parse_version(row.version) != parse_version(package.version):
+            continue
+        if package.manager == "pip" or (package.build and f"-{package.build}." in (row.artifact or "")):
+            return row
+    return None
+
+
+def may_hold_gpu_code(package: PresentPackage, facts: Facts) -> bool:
+    """Tell whether a package that is neither a framework nor a part of CUDA may hold GPU code, or compile some.
+
+    An inspection decides that. Without one, the signs in the package's name, version, build and dependencies do.
+    """
+    if is_part_of_stack(package, facts):
+        return False
+    profile = facts.package_profile(package.name, package.version) or NO_PROFILE
+    if package.inspection:
+        return bool(package.inspection.libraries or package.inspection.compilers or profile.compiler)
+    if profile.gpu_code is False:
+        return False
+    if package.manager == "conda":
+        return _conda_shows_gpu_code(package, profile)
+    local = read_local_version(package.version)
+    if local.cuda or local.torch:
+        return True
+    if profile.gpu_code or facts.inspections(package.name):
+        return not local.is_cpu
+    return _wheel_shows_gpu_code(package, facts)
+
+
+def is_part_of_stack(package: PresentPackage, facts: Facts) -> bool:
+    """Tell whether a package is a framework or a part of CUDA, which have rules of their own."""
+    if is_framework_package(package.name, facts):
+        return True
+    if package.manager == "conda":
+        return is_cuda_package(package.name)
+    return is_made_by_nvidia(package.name)
+
+
+def _with_version_of_file(package: PresentPackage) -> PresentPackage:
+    """Take the version from a wheel's file name where that says more: some state their local version only there."""
+    if not package.file_name or not package.file_name.endswith(".whl") or "+" in (package.version or ""):
+        return package
+    parts = package.file_name.split("-")
+    if len(parts) >= 5 and (package.version is None or "+" in parts[1]):
+        return replace(package, version=parts[1])
+    return package
+
+
+def _conda_shows_gpu_code(package: PresentPackage, profile: PackageProfile) -> bool:
+    """Tell whether a conda package is a CUDA build. Its build string or its dependencies say so, if they are known."""
+    if package.build and "cpu" in package.build and "cuda" not in package.build:
+        return False
+    if _GPU_BUILD_STRING.search(package.build or "") or _GPU_BUILD_NAME.search(package.name):
+        return True
+    if any(map(_is_cuda_library, package.requires)):
+        return True
+    is_resolved = bool(package.build and package.requires)
+    return bool(profile.compiler or (profile.gpu_code and not is_resolved))
+
+
+def _wheel_shows_gpu_code(package: PresentPackage, facts: Facts) -> bool:
+    """Tell whether a wheel or a source package that the database does not know shows a sign of GPU code."""
+    is_pure = (package.file_name or "").endswith("-any.whl")
+    if _GPU_BUILD_NAME.search(package.name) or any(map(_is_cuda_library, package.requires)):
+        return True
+    if is_pure:
+        return False
+    if _GPU_NAME.search(package.name):
+        return True
+    is_compiled = package.is_source or package.file_name is not None
+    return is_compiled and any(is_framework_package(name, facts) for name in package.requires)
+
+
+def _is_cuda_library(name: str) -> bool:
+    """Tell whether a dependency is a part of CUDA, and no mere switch between a framework's builds."""
+    return is_cuda_package(name) and not re.search("cpu|mutex|select|torch", name)

@@ -1,0 +1,153 @@
+"""Judging all the GPU packages of an environment, and what each means for the others."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from itertools import combinations
+
+from gpuenv._core.facts import Facts
+from gpuenv._core.gpu_packages.compilers import COMPILER_UNFIT, judge_compiler
+from gpuenv._core.gpu_packages.environment import Environment
+from gpuenv._core.gpu_packages.identify import KnownPackage, identify, is_part_of_stack, may_hold_gpu_code
+from gpuenv._core.gpu_packages.libraries import MISSING
+from gpuenv._core.gpu_packages.one_package import PLACEHOLDER, judge_package
+from gpuenv._core.gpu_packages.releases import advice_for
+from gpuenv._core.gpu_packages.verdicts import NOT_JUDGED, PackageVerdict, PresentPackage
+from gpuenv._core.model import Finding, Host, canonical_name, first_error
+from gpuenv._core.rules import Stack
+
+KERNELS_MISSING = "kernels-missing"
+
+
+def judge_packages(
+    packages: Sequence[PresentPackage], stack: Stack, host: Host, facts: Facts, *, plain_install: bool = False
+) -> list[PackageVerdict]:
+    """Return a verdict for each GPU package among all the packages of an environment, in their order.
+
+    `stack` has the environment's frameworks. For a CPU request, `host` comes without its GPUs. With `plain_install`
+    the environment is not gpuenv's, so nothing helps a package to find the libraries that it borrows.
+    """
+    environment = Environment(packages, stack, host, facts, is_plain_install=plain_install)
+    known = [identify(package, host.platform, facts) for package in packages if not is_part_of_stack(package, facts)]
+    judged = [(entry, judge_package(entry, environment)) for entry in known if _is_gpu_package(entry, facts)]
+    by_name = {entry.name: verdict for entry, verdict in judged}
+    optional = _optional_names(known)
+    clashes = dict(_judge_clashes([entry for entry, _ in judged]))
+
+    verdicts = []
+    for entry, verdict in judged:
+        findings = [*verdict.findings, *_judge_kernel_holders(entry, by_name)]
+        if entry.name in clashes:
+            findings.append(clashes[entry.name])
+        verdict = replace(verdict, findings=tuple(findings))
+        if entry.profile.serves:
+            verdict = _as_optional(_with_advice(entry, verdict, environment), f"This concerns {entry.profile.serves}.")
+        elif entry.name in optional:
+            verdict = _as_optional(verdict, f"It is optional for {optional[entry.name]}.")
+        else:
+            verdict = _with_advice(entry, verdict, environment)
+        verdicts.append(verdict)
+    return [*verdicts, *_judge_frameworks_compilers(environment)]
+
+
+def findings_of(verdicts: Sequence[PackageVerdict]) -> list[Finding]:
+    """Return the findings of some verdicts, each once."""
+    return list(dict.fromkeys(finding for verdict in verdicts for finding in verdict.findings))
+
+
+def _is_gpu_package(known: KnownPackage, facts: Facts) -> bool:
+    """Tell whether a package gets a verdict: it may hold GPU code, or its profile says what it needs of a GPU."""
+    profile = known.profile
+    if known.local.is_cpu and not known.local.torch and not known.inspection:
+        return False
+    if known.package.manager == "pip" and (profile.placeholder or (profile.gpu_code and known.inspection)):
+        return True
+    if known.package.manager == "pip" and (profile.kernels_in or profile.compiler or profile.oldest_gpu):
+        return True
+    return may_hold_gpu_code(replace(known.package, inspection=known.inspection), facts)
+
+
+def _optional_names(known: Sequence[KnownPackage]) -> dict[str, str]:
+    """Return the packages that only came with one which works without them, each with the name of that one."""
+    dependencies = {entry.name: entry.dependencies for entry in known}
+    depended_on = {name for names in dependencies.values() for name in names}
+    kernels_in = {entry.name: entry.profile.kernels_in for entry in known if entry.package.manager == "pip"}
+    needed = [entry.name for entry in known if entry.package.is_named or entry.name not in depended_on]
+    left_out: dict[str, str] = {}
+    for name in needed:
+        essential = kernels_in.get(name)
+        for dependency in sorted(dependencies.get(name, ())):
+            if essential is not None and dependency not in essential:
+                left_out.setdefault(dependency, name)
+            elif dependency not in needed:
+                needed.append(dependency)
+    waiting = [name for name in left_out if name not in needed]
+    optional = {name: left_out[name] for name in waiting}
+    for name in waiting:
+        for dependency in dependencies.get(name, ()):
+            if dependency not in needed and dependency not in optional:
+                optional[dependency] = optional[name]
+                waiting.append(dependency)
+    return optional
+
+
+def _judge_kernel_holders(known: KnownPackage, verdicts: Mapping[str, PackageVerdict]) -> Iterator[Finding]:
+    """Report a package whose kernels live in another, which fails for a reason that no added library mends."""
+    for name in known.profile.kernels_in or ():
+        if name not in verdicts:
+            continue
+        errors = [f for f in verdicts[name].findings if f.severity == "error" and f.code != MISSING]
+        if errors:
+            reason = "is empty" if errors[0].code == PLACEHOLDER else "does not run here"
+            holder = f"{name} {verdicts[name].package.version or ''}".strip()
+            yield Finding(KERNELS_MISSING, "error", f"{known.label} has its kernels in {holder}, which {reason}.")
+
+
+def _judge_clashes(known: Sequence[KnownPackage]) -> Iterator[tuple[str, Finding]]:
+    """Report wheels that overwrite each other's files, each finding with the name of the later wheel."""
+    wheels = [entry for entry in known if entry.package.manager == "pip" and not entry.is_placeholder]
+    for first, second in combinations(wheels, 2):
+        is_clash = second.name in first.profile.siblings
+        if first.inspection and second.inspection and not is_clash:
+            is_clash = not set(first.inspection.provides).isdisjoint(second.inspection.provides)
+        if is_clash and first.name != second.name:
+            message = f"{first.name} and {second.name} would overwrite each other's files."
+            yield second.name, Finding("package-conflict", "error", message, "Keep only one of them.")
+
+
+def _with_advice(known: KnownPackage, verdict: PackageVerdict, environment: Environment) -> PackageVerdict:
+    """Add what would run in its place to the first error of a verdict."""
+    error = first_error(verdict.findings)
+    advice = advice_for(known, verdict, environment) if error else None
+    if error is None or advice is None:
+        return verdict
+    mended = replace(error, fix=f"{advice} Or: {error.fix}" if error.fix else advice)
+    return replace(verdict, findings=tuple(mended if finding is error else finding for finding in verdict.findings))
+
+
+def _as_optional(verdict: PackageVerdict, reason: str) -> PackageVerdict:
+    """Soften each finding by one degree. That a package was not judged stays a warning."""
+    findings = []
+    for finding in verdict.findings:
+        if finding.code == "cpu-unsupported":
+            continue
+        if finding.severity != "info" and finding.code != NOT_JUDGED:
+            severity = "warning" if finding.severity == "error" else "info"
+            finding = Finding("optional-kernels", severity, f"{finding.message} {reason}", finding.fix)
+        findings.append(finding)
+    return replace(verdict, findings=tuple(findings), lacks=(), essential=(), is_optional=True)
+
+
+def _judge_frameworks_compilers(environment: Environment) -> Iterator[PackageVerdict]:
+    """Judge the compiler that a framework runs. It gets a verdict only if that fails, having its own otherwise."""
+    for build in environment.stack.builds:
+        profile = environment.facts.package_profile(build.framework, build.version, build.platform)
+        if profile is None or profile.compiler is None or build.is_cpu:
+            continue
+        manager = "conda" if build.source == "conda" else "pip"
+        package = PresentPackage(name=canonical_name(build.package), version=build.version, manager=manager)
+        known = replace(identify(package, build.platform, environment.facts), profile=profile)
+        findings, lacks = judge_compiler(known, build.cuda, environment)
+        if unfit := tuple(finding for finding in findings if finding.code == COMPILER_UNFIT):
+            yield PackageVerdict(package=package, cuda=build.cuda, findings=unfit, lacks=tuple(lacks))

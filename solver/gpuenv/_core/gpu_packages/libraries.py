@@ -1,0 +1,177 @@
+"""The rule that every library of NVIDIA's which a package needs is present, and can be found."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+
+from gpuenv._core.fleet import on_each, with_gpus
+from gpuenv._core.gpu_packages.environment import Environment, NeededFile
+from gpuenv._core.gpu_packages.identify import KnownPackage
+from gpuenv._core.gpu_packages.inspection import NativeLibrary
+from gpuenv._core.gpu_packages.library_choice import base_name
+from gpuenv._core.model import Finding, Host, major
+from gpuenv._core.nvidia.library_files import LibraryFiles
+from gpuenv._core.nvidia.package_names import LAST_CUDATOOLKIT, LAST_SUFFIXED, TOOLKIT_WHEEL, is_made_by_nvidia
+
+MISSING = "library-missing"
+# A file that was copied into a wheel has a hash in its name, and so is not the one that NVIDIA's packages hold.
+_RENAMED = re.compile(r"-[0-9a-f]{8}\.")
+
+
+@dataclass
+class LibraryReport:
+    """How a package's needs for NVIDIA's libraries are met."""
+
+    findings: list[Finding] = field(default_factory=list)
+    lacks: list[str] = field(default_factory=list)
+    borrows: list[str] = field(default_factory=list)
+
+
+def judge_libraries(
+    known: KnownPackage, libraries: Sequence[NativeLibrary], cuda: str | None, environment: Environment
+) -> LibraryReport:
+    """Find a supplier for each library of NVIDIA's that some libraries of a package link, or cannot do without."""
+    report = LibraryReport()
+    missing: list[NeededFile] = []
+    unfindable: list[NeededFile] = []
+    imports_torch = uses_torch(known, libraries)
+    for file in _needed_files(known, libraries, cuda, environment):
+        supplier = environment.supplier(file)
+        if environment.torch_has(file):
+            if not imports_torch:
+                report.borrows.append(file.name)
+        elif supplier is None:
+            missing.append(file)
+        elif known.package.manager == "pip" and not _finds_by_itself(known, supplier.name):
+            report.borrows.append(file.name)
+            if supplier.manager == "pip":
+                unfindable.append(file)
+
+    if report.borrows and not unfindable and environment.is_plain_install and environment.torch:
+        message = f"{known.label} finds {report.borrows[0]} once torch has loaded it, so import torch first."
+        report.findings.append(Finding("library-borrowed", "info", message))
+    if environment.is_plain_install and unfindable:
+        report.findings += on_each(with_gpus(environment.host), lambda host: _judge_unfindable(known, unfindable, host))
+    if missing:
+        report.borrows += [file.name for file in missing]
+        report.lacks = list(dict.fromkeys(_requirement_for(file, known.package.manager) for file in missing))
+        # An extension for another CUDA than its torch's is the wrong build, and a toolkit is not to be hoped for.
+        is_certain = imports_torch and environment.torch is not None and environment.torch.cuda is not None
+        fix = f"Install {' and '.join(report.lacks)}. `gpuenv create` adds such libraries and makes them findable."
+        report.findings += on_each(
+            with_gpus(environment.host), lambda host: _judge_missing(known, missing, host, fix, is_certain=is_certain)
+        )
+    return report
+
+
+def uses_torch(known: KnownPackage, libraries: Sequence[NativeLibrary]) -> bool:
+    """Tell whether a package has imported torch by the time that it loads some of its libraries."""
+    return bool(known.profile.selected) or any(library.torch is not None for library in libraries)
+
+
+def _needed_files(
+    known: KnownPackage, libraries: Sequence[NativeLibrary], cuda: str | None, environment: Environment
+) -> list[NeededFile]:
+    """Return NVIDIA's libraries that some libraries need, other than those which their own package holds."""
+    assert known.inspection is not None
+    files = environment.facts.library_files
+    own = {base_name(path).lower() for path in known.inspection.provides}
+    needed: dict[str, NeededFile] = {}
+    for library in libraries:
+        names = list(library.links)
+        if environment.host.gpus:
+            names += [name for name in library.opens if _is_mandatory(name, known, files)]
+        for name in names:
+            component = files.component(name)
+            if component is None or name.lower() in own or _RENAMED.search(name):
+                continue
+            if majors := _cuda_majors(name, library.cuda or cuda, files):
+                needed.setdefault(name, NeededFile(name, component, majors))
+    return list(needed.values())
+
+
+def _is_mandatory(name: str, known: KnownPackage, files: LibraryFiles) -> bool:
+    """Tell whether a package cannot do without a library that it opens. A name with no version says too little."""
+    component = files.component(name)
+    return component is not None and component.name in known.profile.opens and bool(re.search(r"\.so\.\d|64_\d", name))
+
+
+def _cuda_majors(name: str, cuda: str | None, files: LibraryFiles) -> tuple[int, ...]:
+    """Return the CUDA majors that have a file of some name, starting with that of the library which needs it."""
+    majors = list(dict.fromkeys(map(major, files.cudas(name))))
+    if cuda is None:
+        return tuple(majors)
+    if not majors:
+        return (major(cuda),)
+    return tuple(sorted(majors, key=lambda number: number != major(cuda)))
+
+
+def _finds_by_itself(known: KnownPackage, wheel: str) -> bool:
+    """Tell whether a package can be trusted to find one of NVIDIA's wheels, as it can if it depends on them."""
+    dependencies = known.dependencies
+    return is_made_by_nvidia(wheel) and (wheel in dependencies or TOOLKIT_WHEEL in dependencies)
+
+
+def _requirement_for(file: NeededFile, manager: str) -> str:
+    """Return the requirement that supplies a library, for the manager of the package that needs it."""
+    cuda_major = file.cuda_majors[0]
+    if manager == "conda":
+        if file.cudnn_major:
+            return f"{file.component.conda} {file.cudnn_major}.*"
+        if cuda_major <= LAST_CUDATOOLKIT and not file.component.separate:
+            return f"cudatoolkit {cuda_major}.*"
+        return file.component.conda
+    wheel = file.component.package(str(cuda_major))
+    if file.cudnn_major:
+        return f"{wheel}=={file.cudnn_major}.*"
+    number = re.search(r"(?:\.so\.|64_)(\d\d)", file.name)
+    if cuda_major > LAST_SUFFIXED and not file.component.separate and number:  # its name serves every later major
+        return f"{wheel}=={number[1]}.*"
+    return wheel
+
+
+def _system_has(file: NeededFile, host: Host) -> bool | None:
+    """Tell whether a machine's own toolkit has a library. None if nothing is known of its toolkit."""
+    if file.cudnn_major:
+        return str(major(host.system_cudnn)) == file.cudnn_major if host.system_cudnn else None
+    if file.component.separate or host.system_cuda is None:
+        return None
+    return major(host.system_cuda) in file.cuda_majors
+
+
+def _judge_missing(
+    known: KnownPackage, missing: Sequence[NeededFile], host: Host, fix: str, *, is_certain: bool
+) -> Iterator[Finding]:
+    """Report libraries that no package supplies. The system's toolkit may have them."""
+    absent = [file for file in missing if not _system_has(file, host)]
+    if not absent:
+        yield Finding("library-borrowed", "info", f"{known.label} takes {missing[0].name} from the system.")
+        return
+    message = f"{known.label} needs {_listed(absent)}, which no package here supplies"
+    finding = Finding(MISSING, "error", f"{message}.", fix)
+    if is_certain or any(_system_has(file, host) is False for file in absent):
+        yield finding
+    else:
+        yield replace(finding, severity="warning", message=f"{message}: it fails unless the system does.")
+
+
+def _judge_unfindable(known: KnownPackage, files: Sequence[NeededFile], host: Host) -> Iterator[Finding]:
+    """Report libraries that are installed as wheels, in folders where the package does not look."""
+    files = [file for file in files if not _system_has(file, host)]
+    if not files:
+        return
+    variable = "PATH" if host.system == "win" else "LD_LIBRARY_PATH"
+    folders = dict.fromkeys(file.component.folder(str(file.cuda_majors[0]), host.system) for file in files)
+    message = f"{known.label} needs {_listed(files)}, and does not look for it in NVIDIA's wheels."
+    fix = f"Put {' and '.join(folders)} of site-packages on {variable}, as `gpuenv create` does."
+    yield Finding(MISSING, "warning", message, fix)
+
+
+def _listed(files: Sequence[NeededFile]) -> str:
+    """Name one file of each library."""
+    by_component: dict[str, str] = {}
+    for file in files:
+        by_component.setdefault(file.component.name, file.name)
+    return " and ".join(by_component.values())

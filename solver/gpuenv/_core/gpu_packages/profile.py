@@ -1,0 +1,93 @@
+"""What is curated about a GPU package, because its binaries cannot tell. docs/packages.md describes the fields."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
+
+from packaging.version import InvalidVersion
+
+from gpuenv._core.model import Capability, CodeTarget, Evidence, matches, parse_version
+
+Compiler = Literal["nvrtc", "nvcc", "triton", "own"]  # "own" is a ptxas inside the package
+
+
+@dataclass(frozen=True, kw_only=True)
+class PackageProfile:
+    """The curated facts about one release. The defaults are those of a package that has no row."""
+
+    # Whether it holds GPU code or compiles some. False for a package that leaves all GPU work to others.
+    gpu_code: bool | None = None
+    imports: tuple[str, ...] = ()  # the modules that a user imports
+    gpu_only: bool = False  # it can do nothing on a CPU
+    siblings: tuple[str, ...] = ()  # the names of one project's builds, its own among them; they share their files
+    placeholder: bool = False  # it only reserves the name
+    oldest_gpu: Capability | None = None  # that its Python code accepts
+
+    # Globs for the libraries that must load. None leaves that to the default rule.
+    essential: tuple[str, ...] | None = None
+    one_of: tuple[str, ...] = ()  # globs, each for several libraries of which one must load
+    # Globs for a library that is chosen by torch's CUDA, with {cuda} for digits such as 128.
+    selected: tuple[str, ...] = ()
+    selected_by: Literal["minor", "major"] = "minor"  # "major" falls back to another minor of the same major
+    opens: tuple[str, ...] = ()  # of the libraries that it opens by name, those that it needs, as in cublas
+    targets: frozenset[CodeTarget] = frozenset()  # what its source is compiled for by default
+    torch: str | None = None  # the releases of torch that it goes with, in place of those that were measured
+    on_torch_index: bool = False  # PyTorch's index has a build of it for each CUDA
+
+    brings: tuple[str, ...] = ()  # its requirements on frameworks and GPU packages, for a release that is not measured
+    # The packages that it cannot work without. If these are given, its other dependencies are optional.
+    kernels_in: tuple[str, ...] | None = None
+    serves: str | None = None  # the one feature of a framework that it is installed for
+
+    compiler: Compiler | None = None  # the one that it runs on the user's machine
+    compiler_cuda: tuple[str, ...] = ()  # the CUDA of each compiler of its own, for a release that is not measured
+    later_compiler_from: Capability | None = None  # of two such compilers, the GPUs that get the later one
+    compiles_to_ptx: bool = False  # for a GPU that the compiler does not know, so that the driver does the rest
+    compiler_for: str | None = None  # the features that need the compiler, if the rest works without
+
+    evidence: tuple[Evidence, ...] = ()
+
+
+NO_PROFILE = PackageProfile()
+
+
+class ProfileRow(NamedTuple):
+    """One curated row: some fields of the profiles of some packages."""
+
+    names: tuple[str, ...]
+    versions: str
+    platforms: tuple[str, ...]
+    fields: Mapping[str, Any]
+    evidence: tuple[Evidence, ...]
+
+    def covers(self, version: str | None, platform: str) -> bool:
+        """Tell whether the row is about a release. One that is not given has only the rows for all releases."""
+        if self.platforms and platform not in self.platforms:
+            return False
+        if not self.versions:
+            return True
+        release = public_version(version)
+        return release is not None and matches(release, self.versions)
+
+
+def profile_from(rows: Sequence[ProfileRow], version: str | None, platform: str) -> PackageProfile | None:
+    """Merge the rows that cover a release, a later one over an earlier one. Return None if there is no such row."""
+    covering = [row for row in rows if row.covers(version, platform)]
+    if not covering:
+        return None
+    fields: dict[str, Any] = {}
+    evidence: list[Evidence] = []
+    for row in covering:
+        fields.update(row.fields)
+        evidence += row.evidence
+    return PackageProfile(**fields, evidence=tuple(dict.fromkeys(evidence)))
+
+
+def public_version(version: str | None) -> str | None:
+    """Return a version without its local part. None if there is none, or if it is of a form that only conda allows."""
+    try:
+        return parse_version(version).public if version else None
+    except InvalidVersion:
+        return None

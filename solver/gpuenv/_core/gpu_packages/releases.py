@@ -1,0 +1,163 @@
+"""Searching the measured releases of a package for one that runs, for a plan and for the fix of a finding."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from gpuenv._core.facts import Facts
+from gpuenv._core.gpu_packages.environment import TORCH, Environment, nvidia_wheels
+from gpuenv._core.gpu_packages.identify import KnownPackage, identify
+from gpuenv._core.gpu_packages.inspection import Inspection
+from gpuenv._core.gpu_packages.libraries import MISSING
+from gpuenv._core.gpu_packages.one_package import judge_package
+from gpuenv._core.gpu_packages.profile import public_version
+from gpuenv._core.gpu_packages.verdicts import PackageVerdict, PresentPackage
+from gpuenv._core.model import Build, Host, first_error, matches, parse_version
+from gpuenv._core.nvidia.driver import is_older
+from gpuenv._core.rules import Stack, judge_build
+
+
+class RunningRelease(NamedTuple):
+    """A release that runs on a host."""
+
+    verdict: PackageVerdict  # its package has the name and the version
+    torch: Build | None  # the newest torch that runs there and goes with it; None if it uses no torch
+
+
+def measured_releases(name: str, platform: str, facts: Facts, python: str | None = None) -> list[Inspection]:
+    """Return PyPI's measured wheels of a package that an installer would take unasked, newest first."""
+    rows = []
+    for row in facts.inspections(name):
+        if row.manager != "pip" or row.platform != platform or public_version(row.version) != row.version:
+            continue
+        if not parse_version(row.version).is_prerelease and (not python or not row.pythons or python in row.pythons):
+            rows.append(row)
+    return sorted(rows, key=lambda row: parse_version(row.version), reverse=True)
+
+
+def newest_running_release(
+    name: str,
+    host: Host,
+    facts: Facts,
+    *,
+    specifier: str = "",
+    python: str | None = None,
+    torches: Sequence[Build] = (),
+) -> RunningRelease | None:
+    """Return the newest measured release of a package that runs on a host, with the torch that it takes.
+
+    `torches` are the builds of torch to choose from, best first. By default they are PyPI's that run on the host.
+    A library that gpuenv would add is no obstacle.
+    """
+    torches = torches or _running_torches(host, facts, python)
+    for row in measured_releases(name, host.platform, facts, python):
+        if not matches(row.version, specifier) or is_older(host.glibc, row.glibc):
+            continue
+        known = _as_known(row, facts)
+        alone = _judge_release(known, Environment((), Stack((), python), host, facts))
+        if alone.torch is None and not known.profile.selected:
+            if _runs(known, alone, Environment((), Stack((), python), host, facts)):
+                return RunningRelease(alone, None)
+            continue
+        for torch in torches:
+            if matches(torch.version, alone.torch or "") and _shares_a_python(torch, row):
+                environment = Environment((), Stack((torch,), python), host, facts)
+                verdict = _judge_release(known, environment)
+                if _runs(known, verdict, environment):
+                    return RunningRelease(verdict, torch)
+    return None
+
+
+def advice_for(known: KnownPackage, verdict: PackageVerdict, environment: Environment) -> str | None:
+    """Say what would run in place of a package that fails: another release or sibling name, or another torch."""
+    if known.package.manager == "conda":
+        return None
+    options = []
+    if other := next(_other_releases(known, environment), None):
+        options.append(f"{other.name}=={other.package.version}")
+    if torch := _other_torch(known, verdict, environment):
+        options.append(f"torch=={torch.version}" + (f"+{torch.variant}" if torch.source == "pytorch" else ""))
+    if options:
+        return f"Use {', or '.join(options)}."
+    if known.local.torch and environment.torch and environment.torch.cuda:
+        return f"Use its build for torch {environment.torch.version} and CUDA {environment.torch.cuda}."
+    host, facts = environment.host, environment.facts
+    if found := newest_running_release(known.name, host, facts, python=environment.stack.python):
+        beside = f" with torch=={found.torch.version}" if found.torch else ""
+        return f"Use {known.name}=={found.verdict.package.version}{beside}."
+    return None
+
+
+def _other_releases(known: KnownPackage, environment: Environment) -> Iterator[KnownPackage]:
+    """Yield the releases of a package and of its siblings that run in its place, newest first."""
+    host, facts = environment.host, environment.facts
+    rows = []
+    for name in dict.fromkeys([known.name, *known.profile.siblings]):
+        rows += measured_releases(name, host.platform, facts, environment.stack.python)
+    others = replace(environment, packages=[p for p in environment.packages if p.name != known.name])
+    for row in sorted(rows, key=lambda row: parse_version(row.version), reverse=True):
+        candidate = _as_known(row, facts)
+        if (candidate.name, candidate.package.version) == (known.name, known.package.version):
+            continue
+        verdict = _judge_release(candidate, others)
+        if not first_error(verdict.findings) and _runs(candidate, verdict, others):
+            yield candidate
+
+
+def _other_torch(known: KnownPackage, verdict: PackageVerdict, environment: Environment) -> Build | None:
+    """Return the newest torch that runs on the host and with which a package would, if its own torch is at fault."""
+    current = environment.torch_build
+    if current is None or current.source == "conda" or (verdict.torch is None and not known.profile.selected):
+        return None
+    host, facts, python = environment.host, environment.facts, environment.stack.python
+    for torch in _running_torches(host, facts, python, sources=("pypi", "pytorch")):
+        if matches(torch.version, verdict.torch or ""):
+            with_other = Environment((), Stack((torch,), python), host, facts)
+            if not first_error(_judge_release(known, with_other).findings):
+                return torch
+    return None
+
+
+def _running_torches(host: Host, facts: Facts, python: str | None, sources: Sequence[str] = ("pypi",)) -> list[Build]:
+    """Return the builds of torch that run on a host, newest first, and of one release in the order of `sources`."""
+    builds = []
+    for build in facts.framework(TORCH).builds:
+        if build.source not in sources or build.platform != host.platform or build.yanked:
+            continue
+        if (not python or python in build.pythons) and not first_error(judge_build(build, host, facts)):
+            builds.append(build)
+    return sorted(
+        builds, key=lambda b: (parse_version(b.version), -sources.index(b.source), b.cuda_order), reverse=True
+    )
+
+
+def _shares_a_python(torch: Build, row: Inspection) -> bool:
+    return not row.pythons or not torch.pythons or not set(row.pythons).isdisjoint(torch.pythons)
+
+
+def _as_known(row: Inspection, facts: Facts) -> KnownPackage:
+    return identify(PresentPackage(name=row.name, version=row.version, inspection=row), row.platform, facts)
+
+
+def _judge_release(known: KnownPackage, environment: Environment) -> PackageVerdict:
+    """Judge a release as it would be installed, with the wheels of NVIDIA's that it requires."""
+    requires = known.inspection.requires if known.inspection else known.profile.brings
+    packages = [*nvidia_wheels(requires), *environment.packages]
+    return judge_package(known, replace(environment, packages=packages, is_plain_install=False))
+
+
+def _runs(known: KnownPackage, verdict: PackageVerdict, environment: Environment) -> bool:
+    """Tell whether a release runs once it has the libraries that it lacks, and so do the packages with its kernels."""
+    if any(finding.severity == "error" and finding.code != MISSING for finding in verdict.findings):
+        return False
+    host, facts = environment.host, environment.facts
+    for name, specifier in known.requirements:
+        if name not in (known.profile.kernels_in or ()):
+            continue
+        rows = [row for row in measured_releases(name, host.platform, facts) if matches(row.version, specifier)]
+        holders = [_as_known(row, facts) for row in rows]
+        if holders and not any(_runs(other, _judge_release(other, environment), environment) for other in holders):
+            return False
+    return True
