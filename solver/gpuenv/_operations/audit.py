@@ -2,10 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from gpuenv._base.errors import InputError
 from gpuenv._catalog.database import Database
+from gpuenv._catalog.inspection import Inspector
+from gpuenv._core.gpu_packages.identify import present_packages
+from gpuenv._core.gpu_packages.judge import findings_of, judge_packages
+from gpuenv._core.gpu_packages.verdicts import PackageVerdict, PresentPackage
 from gpuenv._core.lock import Lock
 from gpuenv._core.model import Finding, Host
 from gpuenv._core.rules import Stack, judge_host
@@ -14,11 +19,12 @@ from gpuenv._environment.verify.available import verifiable_frameworks
 
 
 def judged(lock: Lock, host: Host, database: Database) -> tuple[Stack, list[Finding]]:
-    """Return the builds that a lock holds, and the findings on them, on its build tools and on the host."""
-    if lock.request and lock.request.cpu:
-        host = replace(host, gpus=(), findings=())
+    """Return the builds that a lock holds, and the findings on them, its GPU packages, its tools and the host."""
+    host = _host_for(lock, host)
     stack, findings = audit(lock, verifiable_frameworks(database), host, database)
-    if not stack.builds and not findings and not lock.request:
+    verdicts = judged_packages(lock, stack, host, database)
+    findings += findings_of(verdicts)
+    if not stack.builds and not findings and not verdicts and not lock.request:
         raise InputError(
             f"The lock holds none of the frameworks that gpuenv knows: {', '.join(verifiable_frameworks(database))}."
         )
@@ -28,3 +34,33 @@ def judged(lock: Lock, host: Host, database: Database) -> tuple[Stack, list[Find
 
         findings += judge_tools(lock, stack.builds, host, database)
     return stack, list(dict.fromkeys([*judge_host(host, database.cuda), *findings]))
+
+
+def judged_packages(lock: Lock, stack: Stack, host: Host, database: Database) -> list[PackageVerdict]:
+    """Return the verdicts on a lock's GPU packages, from the database and the inspections that are cached."""
+    if lock.platform != host.platform:
+        return []
+    packages = with_cached_inspections(present_packages(lock), lock.platform, database)
+    return judge_packages(packages, stack, _host_for(lock, host), database)
+
+
+def with_cached_inspections(
+    packages: Sequence[PresentPackage], platform: str, database: Database
+) -> list[PresentPackage]:
+    """Give each package what an earlier run read in its files, if anything. Nothing is fetched."""
+    inspector = Inspector(database)
+    found = []
+    for package in packages:
+        inspection = package.inspection
+        if inspection is None and package.version and not package.is_source:
+            name, version, manager = package.name, package.version, package.manager
+            inspection = inspector.cached(name, version, platform, sha256=package.sha256, manager=manager)
+        found.append(replace(package, inspection=inspection))
+    return found
+
+
+def _host_for(lock: Lock, host: Host) -> Host:
+    """Return the host that a lock is judged against, which has no GPUs if the lock was made for a CPU."""
+    if lock.request and lock.request.cpu:
+        return replace(host, gpus=(), findings=())
+    return host

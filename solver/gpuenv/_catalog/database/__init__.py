@@ -187,16 +187,15 @@ class Database:
         def read() -> dict[str, tuple[ProfileRow, ...]]:
             from gpuenv._catalog.database.profiles import load_profile_rows, rows_by_name
 
-            rows = load_profile_rows(self.root)
-            for layer, root in opened:
-                try:
-                    rows += load_profile_rows(root)
-                except DatabaseError as error:
-                    self._report_damage(layer, error)
-            return rows_by_name(rows)
+            return rows_by_name([row for rows in self._in_each_layer(load_profile_rows) for row in rows])
 
-        opened = self._opened  # a layer's stray file is reported whether or not anything has to be parsed
+        _ = self._opened  # a layer's stray file is reported whether or not anything has to be parsed
         return self.cached_on_disk("profiles", read)
+
+    @cached_property
+    def known_packages(self) -> frozenset[str]:
+        """The names of the packages that have measured or curated rows, other than the frameworks."""
+        return self.inspected_names.union(self.profile_rows).difference(self.names)
 
     def package_profile(self, name: str, version: str | None = None, platform: str = "") -> PackageProfile | None:
         """Return what is curated about a release of a package, or with no version about all. None if nothing is."""

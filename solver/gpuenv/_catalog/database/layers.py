@@ -21,7 +21,7 @@ INSPECTED = "inspected"  # the folder of the rows of packages that are no framew
 TORCH_SYMBOLS = "torch-symbols.json"
 _CACHE = f"matrices-{SCHEMA}"  # so that releases of gpuenv with other formats leave each other's caches alone
 _LAYOUT = "Rows go in frameworks/NAME.toml, measured/NAME.json or inspected/NAME.json under the folder that is named."
-_PACKAGE_ROWS = re.compile(rf"{INSPECTED}/[a-z0-9]+(-[a-z0-9]+)*\.json")
+_PACKAGE_ROWS = re.compile(rf"{INSPECTED}/[a-z0-9]+(-[a-z0-9]+)*\.json|packages/[^/]+\.toml")
 _DATA_FILE = re.compile(r"(?i).+\.(toml|json|ya?ml)(\.txt)?")
 
 
@@ -77,7 +77,7 @@ def _looks_like_a_matrix(path: str, names: Sequence[str]) -> bool:
         return True
     if not _DATA_FILE.fullmatch(name):
         return False
-    is_among_rows = path.startswith(("frameworks/", "measured/", f"{INSPECTED}/"))
+    is_among_rows = path.startswith(("frameworks/", "measured/", "packages/", f"{INSPECTED}/"))
     return ".toml" in name or name.partition(".")[0] in names or is_among_rows
 
 

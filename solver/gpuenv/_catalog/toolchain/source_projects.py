@@ -13,6 +13,7 @@ from gpuenv._catalog.toolchain.recipe import note_finding
 from gpuenv._catalog.toolchain.rows import Job
 from gpuenv._core.facts import CudaFacts, Defaults, Facts, Framework
 from gpuenv._core.model import Build, Finding, Host
+from gpuenv._core.nvidia.library_files import LibraryFiles
 from gpuenv._core.request import FrameworkSpec, Request
 
 
@@ -25,6 +26,12 @@ class WithProjects:
         self.cuda: CudaFacts = database.cuda
         self.defaults: Defaults = database.defaults
         self.names = tuple(sorted({*database.names, *self._data.names}))
+        self.package_profile = database.package_profile
+        self.inspections = database.inspections
+
+    @property
+    def library_files(self) -> LibraryFiles:
+        return self._database.library_files
 
     @property
     def buildable(self) -> list[str]:

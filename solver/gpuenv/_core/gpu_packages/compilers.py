@@ -11,7 +11,7 @@ from gpuenv._core.fleet import on_each, with_gpus
 from gpuenv._core.gpu_packages.environment import Environment
 from gpuenv._core.gpu_packages.identify import KnownPackage, identify
 from gpuenv._core.gpu_packages.profile import public_version
-from gpuenv._core.model import Build, Capability, Finding, Gpu, Host, major, parse_version
+from gpuenv._core.model import Build, Capability, Finding, Gpu, Host, Severity, major, parse_version
 from gpuenv._core.nvidia.driver import is_older, judge_driver
 from gpuenv._core.nvidia.package_names import LAST_SUFFIXED, wheel_name
 
@@ -188,7 +188,7 @@ def _first_cuda(capability: Capability, cuda: CudaFacts) -> str | None:
 
 def _for_feature(finding: Finding, feature: str) -> Finding:
     """Soften a finding about a compiler that only some features need."""
-    severity = "warning" if finding.severity == "error" else "info"
+    severity: Severity = "warning" if finding.severity == "error" else "info"
     return replace(finding, severity=severity, message=f"{finding.message} This concerns only {feature}.")
 
 

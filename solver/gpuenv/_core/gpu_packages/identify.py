@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from gpuenv._base.credentials import file_name
@@ -130,6 +131,24 @@ def may_hold_gpu_code(package: PresentPackage, facts: Facts) -> bool:
     if profile.gpu_code or facts.inspections(package.name):
         return not local.is_cpu
     return _wheel_shows_gpu_code(package, facts)
+
+
+def is_gpu_package(known: KnownPackage, facts: Facts) -> bool:
+    """Tell whether a package gets a verdict: it may hold GPU code, or its profile says what it needs of a GPU."""
+    profile = known.profile
+    if known.local.is_cpu and not known.local.torch and not known.inspection:
+        return False
+    if known.package.manager == "pip":
+        has_needs = profile.kernels_in or profile.compiler or profile.oldest_gpu
+        if has_needs or profile.placeholder or (profile.gpu_code and known.inspection):
+            return True
+    return may_hold_gpu_code(replace(known.package, inspection=known.inspection), facts)
+
+
+def gpu_users(packages: Sequence[PresentPackage], platform: str, facts: Facts) -> list[KnownPackage]:
+    """Return the GPU packages among some packages."""
+    known = [identify(package, platform, facts) for package in packages if not is_part_of_stack(package, facts)]
+    return [entry for entry in known if is_gpu_package(entry, facts)]
 
 
 def is_part_of_stack(package: PresentPackage, facts: Facts) -> bool:

@@ -9,12 +9,12 @@ from itertools import combinations
 from gpuenv._core.facts import Facts
 from gpuenv._core.gpu_packages.compilers import COMPILER_UNFIT, judge_compiler
 from gpuenv._core.gpu_packages.environment import Environment
-from gpuenv._core.gpu_packages.identify import KnownPackage, identify, is_part_of_stack, may_hold_gpu_code
+from gpuenv._core.gpu_packages.identify import KnownPackage, identify, is_gpu_package, is_part_of_stack
 from gpuenv._core.gpu_packages.libraries import MISSING
 from gpuenv._core.gpu_packages.one_package import PLACEHOLDER, judge_package
 from gpuenv._core.gpu_packages.releases import advice_for
 from gpuenv._core.gpu_packages.verdicts import NOT_JUDGED, PackageVerdict, PresentPackage
-from gpuenv._core.model import Finding, Host, canonical_name, first_error
+from gpuenv._core.model import Finding, Host, Severity, canonical_name, first_error
 from gpuenv._core.rules import Stack
 
 KERNELS_MISSING = "kernels-missing"
@@ -30,7 +30,7 @@ def judge_packages(
     """
     environment = Environment(packages, stack, host, facts, is_plain_install=plain_install)
     known = [identify(package, host.platform, facts) for package in packages if not is_part_of_stack(package, facts)]
-    judged = [(entry, judge_package(entry, environment)) for entry in known if _is_gpu_package(entry, facts)]
+    judged = [(entry, judge_package(entry, environment)) for entry in known if is_gpu_package(entry, facts)]
     by_name = {entry.name: verdict for entry, verdict in judged}
     optional = _optional_names(known)
     clashes = dict(_judge_clashes([entry for entry, _ in judged]))
@@ -54,18 +54,6 @@ def judge_packages(
 def findings_of(verdicts: Sequence[PackageVerdict]) -> list[Finding]:
     """Return the findings of some verdicts, each once."""
     return list(dict.fromkeys(finding for verdict in verdicts for finding in verdict.findings))
-
-
-def _is_gpu_package(known: KnownPackage, facts: Facts) -> bool:
-    """Tell whether a package gets a verdict: it may hold GPU code, or its profile says what it needs of a GPU."""
-    profile = known.profile
-    if known.local.is_cpu and not known.local.torch and not known.inspection:
-        return False
-    if known.package.manager == "pip" and (profile.placeholder or (profile.gpu_code and known.inspection)):
-        return True
-    if known.package.manager == "pip" and (profile.kernels_in or profile.compiler or profile.oldest_gpu):
-        return True
-    return may_hold_gpu_code(replace(known.package, inspection=known.inspection), facts)
 
 
 def _optional_names(known: Sequence[KnownPackage]) -> dict[str, str]:
@@ -133,7 +121,7 @@ def _as_optional(verdict: PackageVerdict, reason: str) -> PackageVerdict:
         if finding.code == "cpu-unsupported":
             continue
         if finding.severity != "info" and finding.code != NOT_JUDGED:
-            severity = "warning" if finding.severity == "error" else "info"
+            severity: Severity = "warning" if finding.severity == "error" else "info"
             finding = Finding("optional-kernels", severity, f"{finding.message} {reason}", finding.fix)
         findings.append(finding)
     return replace(verdict, findings=tuple(findings), lacks=(), essential=(), is_optional=True)
@@ -145,8 +133,9 @@ def _judge_frameworks_compilers(environment: Environment) -> Iterator[PackageVer
         profile = environment.facts.package_profile(build.framework, build.version, build.platform)
         if profile is None or profile.compiler is None or build.is_cpu:
             continue
-        manager = "conda" if build.source == "conda" else "pip"
-        package = PresentPackage(name=canonical_name(build.package), version=build.version, manager=manager)
+        package = PresentPackage(name=canonical_name(build.package), version=build.version)
+        if build.source == "conda":
+            package = replace(package, manager="conda")
         known = replace(identify(package, build.platform, environment.facts), profile=profile)
         findings, lacks = judge_compiler(known, build.cuda, environment)
         if unfit := tuple(finding for finding in findings if finding.code == COMPILER_UNFIT):

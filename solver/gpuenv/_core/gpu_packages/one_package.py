@@ -16,14 +16,12 @@ from gpuenv._core.gpu_packages.pairing import declared_torch, joined, judge_pair
 from gpuenv._core.gpu_packages.verdicts import NOT_JUDGED, PARTLY_JUDGED, PackageVerdict
 from gpuenv._core.model import UNKNOWN, Build, CodeTarget, Finding, Host, first_error, parse_version, verdict_of
 from gpuenv._core.nvidia.device_code import judge_code
-from gpuenv._core.nvidia.driver import MINOR_COMPATIBILITY, judge_driver, judge_system
+from gpuenv._core.nvidia.driver import MINOR_COMPATIBILITY, judge_driver, judge_system, unless_assumed
 from gpuenv._core.nvidia.package_names import wheel_cuda_major
 from gpuenv._core.nvidia.required_targets import required_code
 
 PLACEHOLDER = "placeholder"
 _BEST_FIRST = ("works", "caveat", "unknown", "fails")
-# The errors that rest on a value of the host, each with that value's name in `Host.assumed`.
-_RESTS_ON = {"glibc-too-old": "glibc", "driver-too-old": "driver", "ptx-too-new": "driver"}
 
 
 def judge_package(known: KnownPackage, environment: Environment) -> PackageVerdict:
@@ -39,7 +37,7 @@ def judge_package(known: KnownPackage, environment: Environment) -> PackageVerdi
     findings += [finding for finding in verdict.findings if not (about_gpu and finding.code == "gpu-too-old")]
     if first_error(findings):
         findings = [finding for finding in findings if finding.code not in (NOT_JUDGED, PARTLY_JUDGED)]
-    findings = [_unless_assumed(finding, environment.host) for finding in dict.fromkeys(findings)]
+    findings = [unless_assumed(finding, environment.host) for finding in dict.fromkeys(findings)]
     specifiers = [specifier for specifier in (verdict.torch, declared_torch(known)) if specifier is not None]
     torch = joined(specifiers) if specifiers else None
     if verdict.torch is not None and environment.torch is None:
@@ -143,7 +141,7 @@ def _judge_uninspected(known: KnownPackage, environment: Environment) -> Package
     named_major = wheel_cuda_major(known.name)
     cuda = local.cuda or (str(named_major) if named_major and named_major < 100 else None)
     has_optional_kernels = profile.essential == () and not profile.one_of
-    findings = []
+    findings: list[Finding] = []
     if not has_optional_kernels:
         findings += judge_pairing(known, (), environment)
         code = (profile.targets,) if profile.targets else ()
@@ -238,12 +236,3 @@ def _torch_cuda(known: KnownPackage, environment: Environment) -> str | None:
     if environment.torch and TORCH in known.dependencies:
         return environment.torch.cuda
     return None
-
-
-def _unless_assumed(finding: Finding, host: Host) -> Finding:
-    """Turn an error into a warning if it rests on a glibc or a driver that was only assumed."""
-    value = _RESTS_ON.get(finding.code)
-    if finding.severity != "error" or value not in host.assumed:
-        return finding
-    message = f"{finding.message} That {value} is only assumed."
-    return Finding(finding.code, "warning", message, f"Give the real one with --{value}.")

@@ -24,6 +24,7 @@ class RunningRelease(NamedTuple):
 
     verdict: PackageVerdict  # its package has the name and the version
     torch: Build | None  # the newest torch that runs there and goes with it; None if it uses no torch
+    pythons: tuple[str, ...]  # that it has wheels for; empty when any will do
 
 
 def measured_releases(name: str, platform: str, facts: Facts, python: str | None = None) -> list[Inspection]:
@@ -37,7 +38,7 @@ def measured_releases(name: str, platform: str, facts: Facts, python: str | None
     return sorted(rows, key=lambda row: parse_version(row.version), reverse=True)
 
 
-def newest_running_release(
+def running_releases(
     name: str,
     host: Host,
     facts: Facts,
@@ -45,8 +46,8 @@ def newest_running_release(
     specifier: str = "",
     python: str | None = None,
     torches: Sequence[Build] = (),
-) -> RunningRelease | None:
-    """Return the newest measured release of a package that runs on a host, with the torch that it takes.
+) -> Iterator[RunningRelease]:
+    """Yield the measured releases of a package that run on a host, newest first, each with the torch that it takes.
 
     `torches` are the builds of torch to choose from, best first. By default they are PyPI's that run on the host.
     A library that gpuenv would add is no obstacle.
@@ -59,15 +60,15 @@ def newest_running_release(
         alone = _judge_release(known, Environment((), Stack((), python), host, facts))
         if alone.torch is None and not known.profile.selected:
             if _runs(known, alone, Environment((), Stack((), python), host, facts)):
-                return RunningRelease(alone, None)
+                yield RunningRelease(alone, None, row.pythons)
             continue
         for torch in torches:
             if matches(torch.version, alone.torch or "") and _shares_a_python(torch, row):
                 environment = Environment((), Stack((torch,), python), host, facts)
                 verdict = _judge_release(known, environment)
                 if _runs(known, verdict, environment):
-                    return RunningRelease(verdict, torch)
-    return None
+                    yield RunningRelease(verdict, torch, row.pythons)
+                    break
 
 
 def advice_for(known: KnownPackage, verdict: PackageVerdict, environment: Environment) -> str | None:
@@ -84,7 +85,7 @@ def advice_for(known: KnownPackage, verdict: PackageVerdict, environment: Enviro
     if known.local.torch and environment.torch and environment.torch.cuda:
         return f"Use its build for torch {environment.torch.version} and CUDA {environment.torch.cuda}."
     host, facts = environment.host, environment.facts
-    if found := newest_running_release(known.name, host, facts, python=environment.stack.python):
+    if found := next(running_releases(known.name, host, facts, python=environment.stack.python), None):
         beside = f" with torch=={found.torch.version}" if found.torch else ""
         return f"Use {known.name}=={found.verdict.package.version}{beside}."
     return None

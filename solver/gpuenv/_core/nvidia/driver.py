@@ -11,6 +11,8 @@ from gpuenv._core.nvidia.jetson import jetson_gpu, judge_jetpack, judge_on_jetso
 
 MINOR_COMPATIBILITY = "minor-version-compatibility"
 FORWARD = "forward-compatibility"
+# The errors that rest on a value of the host, each with that value's name in `Host.assumed`.
+_RESTS_ON = {"glibc-too-old": "glibc", "driver-too-old": "driver", "ptx-too-new": "driver"}
 
 
 def judge_host(host: Host, cuda: CudaFacts) -> list[Finding]:
@@ -41,6 +43,15 @@ def judge_system(build: Build, subject: str, host: Host) -> Iterator[Finding]:
 def is_older(found: str | None, needed: str | None) -> bool:
     """Tell whether two versions are both known, and the one that was found is below the one that is needed."""
     return bool(found and needed and parse_version(found) < parse_version(needed))
+
+
+def unless_assumed(finding: Finding, host: Host) -> Finding:
+    """Turn an error into a warning if it rests on a glibc or a driver that was only assumed."""
+    value = _RESTS_ON.get(finding.code)
+    if finding.severity != "error" or value not in host.assumed:
+        return finding
+    message = f"{finding.message} That {value} is only assumed."
+    return Finding(finding.code, "warning", message, f"Give the real one with --{value}.")
 
 
 def unidentified(gpu: Gpu) -> Finding:

@@ -14,11 +14,12 @@ from packaging.version import InvalidVersion
 
 from gpuenv._base.credentials import file_name
 from gpuenv._core.facts import Facts, Framework
+from gpuenv._core.gpu_packages.identify import gpu_users, present_packages
 from gpuenv._core.incidental import is_incidental
 from gpuenv._core.lock import Lock, Package
 from gpuenv._core.model import UNKNOWN, Build, Finding, Host, major, parse_version
 from gpuenv._core.nvidia.cudnn import CUDNN, loaded_cudnn
-from gpuenv._core.nvidia.driver import is_older
+from gpuenv._core.nvidia.driver import is_older, unless_assumed
 from gpuenv._core.nvidia.libraries import judge_library, judge_library_wheel, library_build
 from gpuenv._core.nvidia.mixed_sources import judge_second_copy
 from gpuenv._core.nvidia.package_names import CONDA_CUDA_VERSION, CONDA_TOOLKIT
@@ -163,7 +164,12 @@ def _without_incidental(builds: Sequence[Build], lock: Lock, facts: Facts) -> li
         return list(builds)
     requested = [spec.framework for spec in lock.request.frameworks]
     on_gpu = [build.framework for build in builds if not build.is_cpu]
-    return [build for build in builds if not is_incidental(build.framework, facts, requested=requested, on_gpu=on_gpu)]
+    gpu_packages = [] if on_gpu else gpu_users(present_packages(lock), lock.platform, facts)
+    return [
+        build
+        for build in builds
+        if not is_incidental(build.framework, facts, requested=requested, on_gpu=on_gpu, gpu_packages=gpu_packages)
+    ]
 
 
 def _locked_cudnn(builds: Sequence[Build], lock: Lock, facts: Facts) -> str | None:
@@ -198,7 +204,8 @@ def _judge_whole_lock(lock: Lock, builds: Sequence[Build], host: Host) -> Iterat
         floor, name = max(floors, key=lambda item: parse_version(item[0]))
         if is_older(host.glibc, floor):
             message = f"The locked {name} needs glibc {floor}; the host has {host.glibc}."
-            yield Finding("glibc-too-old", "error", message, f"Lock again with --glibc {host.glibc}.")
+            finding = Finding("glibc-too-old", "error", message, f"Lock again with --glibc {host.glibc}.")
+            yield unless_assumed(finding, host)
     if toolkit := _conda_toolkit(lock.packages):
         for build in builds:
             if build.source == "conda" and not build.is_cpu and build.cuda_major != major(toolkit.version):

@@ -41,13 +41,15 @@ def read_conda_lock(file: LockFile, path: str, target: MarkerEnvironment) -> Man
             continue
         where = f"{path}, package {row.name}"
         if row.manager == "conda":
-            entries.append(replace(conda_file_entry(row.url, where), glibc=row.dependencies.get("__glibc")))
+            entry = replace(conda_file_entry(row.url, where), glibc=row.dependencies.get("__glibc"))
         else:
-            entries.append(_pypi_package(row.url, row.name, row.version, where))
+            entry = _pypi_package(row.url, row.name, row.version, where)
+        entries.append(replace(entry, requires=tuple(row.dependencies)))
     return Manifest(
         tuple(entries),
         kind="conda-lock.yml",
         complete=True,
+        is_by_gpuenv=file.is_by_gpuenv,
         python=python,
         platforms=tuple(file.platforms),
         groups=tuple(sorted({row.category for row in file.rows} - {"main"})),
@@ -97,9 +99,8 @@ def _pixi_conda_package(place: str, details: Table, where: str) -> Entry:
     if not place.endswith((".conda", ".tar.bz2")):
         name = details.get("name", "")
         return Entry("conda", name, f"{name} @ {anonymous(place)}", where, is_source=True, written="")
-    glibc = None
+    constraints = {}
     for spec in details.get("depends") or ():
         name, _, constraint = spec.partition(" ")
-        if name == "__glibc":
-            glibc = constraint
-    return replace(conda_file_entry(place, where), glibc=glibc)
+        constraints[name] = constraint
+    return replace(conda_file_entry(place, where), glibc=constraints.get("__glibc"), requires=tuple(constraints))

@@ -42,6 +42,8 @@ class Entry:
     is_source: bool = False  # a repository, a folder or an sdist
     written: str | None = None  # source code as the file names it, with `-e` and extras; empty if it does not
     is_constraint: bool = False  # limits the package without asking for it
+    is_implied: bool = False  # the file does not have it, and another package is known to require it
+    requires: tuple[str, ...] = ()  # the names of the packages that it depends on, where a lock lists them
 
     @property
     def accepts_any_version(self) -> bool:
@@ -75,6 +77,7 @@ class Manifest:
     entries: tuple[Entry, ...] = ()
     kind: str = ""
     complete: bool = False  # it lists every package, dependencies included
+    is_by_gpuenv: bool = False  # a lock of its own, whose environment gets what gpuenv does on activation
     name: str | None = None
     python: str | None = None  # a specifier
     platforms: tuple[str, ...] = ()  # those that it is for, if it says

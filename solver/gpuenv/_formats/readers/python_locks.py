@@ -115,7 +115,8 @@ def read_uv_lock(data: Table, path: str, target: MarkerEnvironment) -> Manifest:
             virtual.append(entry)
         else:
             asked = sorted(canonicalize_name(extra) for extra in extras[id(package)] if extra)
-            entries.append(replace(entry, extras=tuple(asked)))
+            requires = [edge["name"] for extra in extras[id(package)] for edge in _edges(package, extra)]
+            entries.append(replace(entry, extras=tuple(asked), requires=tuple(sorted(requires))))
     groups: list[str] = []
     for root in roots:
         for key in _UV_GROUP_TABLES:

@@ -62,7 +62,7 @@ def pip_offer(wanted: RequestedFramework, manifest: Manifest, request: Request, 
 # ---- Where pip looks
 
 
-def _variant_at(address: str) -> str | None:
+def variant_at(address: str) -> str | None:
     """Return the variant that an index serves, `_EVERY_VARIANT` for the page with all, or None for another index."""
     found = _VARIANT_FOLDER.search(address.lower())
     if found is None:
@@ -82,7 +82,7 @@ def _own_addresses(wanted: RequestedFramework) -> list[str]:
 def _places_searched(wanted: RequestedFramework, manifest: Manifest) -> _Places:
     """Return where a framework is sought: at its own address, else in a first index, else in all of the file's."""
     is_pytorchs = _is_on_pytorch_index(wanted)
-    first_indexes = [address for address in manifest.first_indexes if is_pytorchs or not _variant_at(address)]
+    first_indexes = [address for address in manifest.first_indexes if is_pytorchs or not variant_at(address)]
     if preferred := _own_addresses(wanted) or first_indexes:
         indexes = [preferred[0]]
         addresses = indexes
@@ -91,8 +91,8 @@ def _places_searched(wanted: RequestedFramework, manifest: Manifest) -> _Places:
         addresses = [*indexes, *manifest.links]
     variants: set[str] = set()
     if is_pytorchs:
-        variants = {variant for variant in map(_variant_at, addresses) if variant}
-    return _Places(indexes, frozenset(variants), has_pypi=not all(map(_variant_at, indexes)))
+        variants = {variant for variant in map(variant_at, addresses) if variant}
+    return _Places(indexes, frozenset(variants), has_pypi=not all(map(variant_at, indexes)))
 
 
 def _if_source_code(wanted: RequestedFramework) -> Offer | None:
@@ -113,7 +113,7 @@ def _if_unknown_index(wanted: RequestedFramework, manifest: Manifest, places: _P
         # An index that is named after a framework, such as .../onnxruntime-cuda-12/, has other builds than PyPI.
         named_after_it = re.compile(rf"[^/]/{re.escape(wanted.framework.name)}[-_]")
         for address in places.indexes:
-            if not _variant_at(address) and named_after_it.search(address):
+            if not variant_at(address) and named_after_it.search(address):
                 return unknown_offer(wanted, f"{wanted.label} may come from {address}, whose builds are not known.")
     if not places.has_pypi and not _is_on_pytorch_index(wanted):
         message = f"{wanted.label} is sought only at {places.indexes[0]}, whose builds of it are not known."
@@ -258,7 +258,7 @@ def _judge_wheel_file(entry: Entry, url: str, host: Host) -> Finding | None:
         message = f"The {entry.name} wheel ({entry.where}) is for {platform}, not {host.platform}."
         return Finding("platform-unsupported", "error", message)
     # PyPI takes only manylinux tags, and PyTorch's index marks its wheels with a variant.
-    if platform.startswith("linux") and not entry.local and not _variant_at(url):
+    if platform.startswith("linux") and not entry.local and not variant_at(url):
         return Finding(UNKNOWN, "warning", f"The {entry.name} wheel ({entry.where}) is not one that PyPI offers.")
     return None
 

@@ -51,7 +51,7 @@ def ask(
     """Return the question that some flags and a file ask, or raise `InputError`."""
     if not (frameworks or document or conda or pip):
         raise InputError(
-            "Name a framework or a file.", "For example: --framework torch==2.7.1, --file requirements.txt"
+            "Name a package, a framework or a file.", "For example: vllm, torch==2.7.1 or --file requirements.txt"
         )
     request = flags_only(facts, judged_names(facts), frameworks, python=python, cuda=cuda, cpu=cpu, sources=sources)
     added = [conda_entry(spec, "--with") for spec in conda]

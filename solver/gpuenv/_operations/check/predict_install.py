@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations, product
 
@@ -17,6 +17,7 @@ from gpuenv._operations.check.candidates import offers_for
 from gpuenv._operations.check.input import Question
 from gpuenv._operations.check.offer import Offer
 from gpuenv._operations.check.picks import Pick, go_together, installable, judge_pins, picks_of
+from gpuenv._operations.check.predict_packages import PackagePredictor
 
 # For each framework that has builds, the picks that an installer may choose from, best first.
 _Domains = Sequence[Sequence[Pick]]
@@ -31,6 +32,22 @@ class Prediction:
     # The combinations of builds that the question can mean; several where it does not say which build of a release.
     readings: list[tuple[Pick, ...]]
     python: str | None  # None if no Python suits all of the builds
+    releases: Mapping[str, str]  # those that pip would take of the GPU packages that the question leaves open
+
+    @property
+    def lists_every_package(self) -> bool:
+        """Tell whether the file is a lock or a listing.
+
+        `pip freeze` looks like any requirements file, except that it pins the frameworks' dependencies too.
+        """
+        if self.manifest.complete:
+            return True
+        entries = [entry for entry in self.manifest.entries if not entry.is_implied]
+        picks = self.readings[0]
+        dependencies = {name for pick in picks for name, _ in pick.requirements}
+        dependencies -= {pick.build.framework for pick in picks}
+        is_pinned = all(entry.pin or entry.is_source for entry in entries)
+        return is_pinned and any(entry.name in dependencies for entry in entries)
 
     @property
     def findings(self) -> list[Finding]:
@@ -70,7 +87,9 @@ class _Installer:
     def __init__(self, question: Question, host: Host, python: str, database: Database) -> None:
         self._python = python
         self._database = database
-        self._manifest = question.manifest(host.platform, python)
+        stated = question.manifest(host.platform, python)
+        predictor = PackagePredictor(stated, question.request.frameworks, host, python, database)
+        self._manifest, self._releases = predictor.predict()
         frameworks = wanted_from(self._manifest.entries, question.request.frameworks, database)
         self._offers = offers_for(frameworks, self._manifest, question.request, host)
         self._offered = [picks_of(offer, database) for offer in self._offers if offer.builds]
@@ -86,7 +105,7 @@ class _Installer:
         preferred = [usable or picks for usable, picks in zip(self._installable, self._offered, strict=True)]
         if prediction := self._install_from(preferred) or self._install_from(self._offered):
             return prediction
-        return Prediction(self._manifest, self._offers, [tuple(picks[0] for picks in preferred)], self._python)
+        return self._prediction([tuple(picks[0] for picks in preferred)])
 
     def _suits_other_pins(self, pick: Pick) -> bool:
         return not any(judge_pins(pick, self._manifest.entries, self._database.names))
@@ -95,7 +114,10 @@ class _Installer:
         picks = _first_combination(domains, self._database)
         if picks is None:
             return None
-        return Prediction(self._manifest, self._offers, _readings(picks, domains, self._database), self._python)
+        return self._prediction(_readings(picks, domains, self._database))
+
+    def _prediction(self, readings: list[tuple[Pick, ...]]) -> Prediction:
+        return Prediction(self._manifest, self._offers, readings, self._python, self._releases)
 
 
 def _first_combination(domains: _Domains, database: Database) -> tuple[Pick, ...] | None:

@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from gpuenv._base.errors import InputError
 from gpuenv._catalog.database import Database
+from gpuenv._core.gpu_packages.identify import gpu_users
+from gpuenv._core.gpu_packages.judge import findings_of, judge_packages
+from gpuenv._core.gpu_packages.verdicts import PackageVerdict, PresentPackage
 from gpuenv._core.incidental import is_incidental
 from gpuenv._core.model import UNKNOWN, Build, Finding, Host, first_error, verdict_of
 from gpuenv._core.plan.context import context_findings, member_findings, target_host, with_assumed_driver
@@ -17,6 +21,7 @@ from gpuenv._formats.readers.requested import judged_names
 from gpuenv._operations.check.advice import flags_for, nearest_stack, with_nearest
 from gpuenv._operations.check.input import Question
 from gpuenv._operations.check.offer import is_exact
+from gpuenv._operations.check.packages import listed_packages, with_nvidia_wheels
 from gpuenv._operations.check.picks import Pick
 from gpuenv._operations.check.predict_install import Prediction, predict, pythons_to_try
 from gpuenv._operations.check.verdict import judge_install
@@ -34,6 +39,7 @@ class Checked:
     kind: str | None = None  # the format of the file
     nearest: str | None = None  # when it fails: the flags of the closest request that works
     rows: tuple[MachineVerdict, ...] = ()  # for several machines: how each kind fares
+    gpu_packages: tuple[PackageVerdict, ...] = ()  # their findings are among `findings` too
 
 
 @dataclass(frozen=True)
@@ -42,11 +48,16 @@ class _JudgedReading:
 
     picks: tuple[Pick, ...]
     stack: Stack
-    findings: list[Finding]
+    findings: list[Finding]  # about the frameworks
+    gpu_packages: tuple[PackageVerdict, ...]
+
+    @property
+    def all_findings(self) -> list[Finding]:
+        return [*self.findings, *findings_of(self.gpu_packages)]
 
     @property
     def fails(self) -> bool:
-        return verdict_of(self.findings) == "fails"
+        return verdict_of(self.all_findings) == "fails"
 
 
 def check(question: Question, host: Host, database: Database) -> Checked:
@@ -63,25 +74,29 @@ def check(question: Question, host: Host, database: Database) -> Checked:
         return Checked(host, Stack(()), (*context, Finding("platform-unsupported", "error", message)), kind=kind)
 
     prediction = predict(question, request, target, database)
-    if not prediction.offers:
-        raise _no_framework_error(question, prediction.manifest, database)
-    prediction, about_incidental = _without_incidental(prediction, target, database)
-    stack, judged = _judge_best_reading(prediction, question, target, database)
-    findings = list(dict.fromkeys([*prediction.findings, *judged, *about_incidental]))
+    packages = listed_packages(prediction, host.platform, database)
+    if not prediction.offers and not gpu_users(packages, host.platform, database):
+        raise _nothing_to_judge_error(question, prediction.manifest, database)
+    prediction, about_incidental = _without_incidental(prediction, packages, target, database)
+    best = _judge_best_reading(prediction, packages, question, target, database)
+    stack = best.stack
+    findings = list(dict.fromkeys([*prediction.findings, *best.findings, *about_incidental]))
+    about_packages = [*findings_of(best.gpu_packages), *_say_releases_taken(prediction, best.gpu_packages)]
     rows: tuple[MachineVerdict, ...] = ()
     if host.count > 1 and not request.cpu:
-        rows = _judge_each_machine(prediction, stack, question, target, database)
+        rows = _judge_each_machine(prediction, packages, stack, question, target, database)
     if not stack.builds and not request.python:
         stack = replace(stack, python=None)
+    checked = Checked(host, stack, (), kind=kind, rows=rows, gpu_packages=best.gpu_packages)
 
     # No other request helps where the host itself is broken, or not known.
     if verdict_of(findings) != "fails" or verdict_of(context) in ("fails", "unknown"):
-        return Checked(host, stack, tuple(dict.fromkeys([*context, *findings])), kind=kind, rows=rows)
+        return replace(checked, findings=tuple(dict.fromkeys([*context, *findings, *about_packages])))
     flags = None
     if closest := nearest_stack(prediction, stack, request, target, database):
         flags = flags_for(closest)
         findings = with_nearest(findings, closest)
-    return Checked(host, stack, (*findings, *context), kind=kind, nearest=flags, rows=rows)
+    return replace(checked, findings=(*findings, *about_packages, *context), nearest=flags)
 
 
 def _with_files_python(question: Question, host: Host, database: Database) -> tuple[Request, list[Finding]]:
@@ -97,31 +112,34 @@ def _with_files_python(question: Question, host: Host, database: Database) -> tu
     return request, [Finding("python-unsupported", "warning", message)]
 
 
-def _no_framework_error(question: Question, manifest: Manifest, database: Database) -> InputError:
+def _nothing_to_judge_error(question: Question, manifest: Manifest, database: Database) -> InputError:
     """Return the error for a question that has nothing to judge."""
     path = question.document.path if question.document else "The request"
-    fix = f"gpuenv judges {', '.join(judged_names(database))}. Name one that other packages bring in with --framework."
+    fix = f"The frameworks are {', '.join(judged_names(database))}. Name one that others bring in with --framework."
     if manifest.groups:
         groups = ", ".join(dict.fromkeys(manifest.groups))
         fix = f"It has the optional groups {groups}. Choose one as in --file '{path}[{manifest.groups[0]}]'."
-    return InputError(f"{path} names no framework that gpuenv can judge.", fix)
+    return InputError(f"{path} names no framework or GPU package that gpuenv can judge.", fix)
 
 
-def _without_incidental(prediction: Prediction, host: Host, database: Database) -> tuple[Prediction, list[Finding]]:
+def _without_incidental(
+    prediction: Prediction, packages: Sequence[PresentPackage], host: Host, database: Database
+) -> tuple[Prediction, list[Finding]]:
     """Take out the CPU frameworks that other packages brought in, and return a warning for each.
 
     A file that lists every package does not say which were asked for. In any other file, all were.
     """
-    if not host.gpus or not _lists_every_package(prediction):
+    if not host.gpus or not prediction.lists_every_package:
         return prediction, []
     builds = {pick.build.framework: pick.build for pick in prediction.readings[0]}
     on_gpu = [name for name, build in builds.items() if not build.is_cpu]
+    gpu_packages = gpu_users(packages, host.platform, database)
     offers = []
     warnings = []
     for offer in prediction.offers:
         name = offer.wanted.framework.name
         is_cpu = builds[name].is_cpu if name in builds else offer.is_cpu_only
-        if is_cpu and is_incidental(name, database, requested=(), on_gpu=on_gpu):
+        if is_cpu and is_incidental(name, database, requested=(), on_gpu=on_gpu, gpu_packages=gpu_packages):
             warnings.append(Finding("cpu-build", "warning", f"{offer.wanted.label} runs on the CPU only."))
         else:
             offers.append(offer)
@@ -130,31 +148,18 @@ def _without_incidental(prediction: Prediction, host: Host, database: Database) 
     return replace(prediction, offers=offers, readings=readings), warnings
 
 
-def _lists_every_package(prediction: Prediction) -> bool:
-    """Tell whether a file is a lock or a listing.
-
-    `pip freeze` looks like any requirements file, except that it pins the frameworks' dependencies too.
-    """
-    if prediction.manifest.complete:
-        return True
-    entries = prediction.manifest.entries
-    picks = prediction.readings[0]
-    dependencies = {name for pick in picks for name, _ in pick.requirements}
-    dependencies -= {pick.build.framework for pick in picks}
-    is_pinned = all(entry.pin or entry.is_source for entry in entries)
-    return is_pinned and any(entry.name in dependencies for entry in entries)
-
-
 def _judge_best_reading(
-    prediction: Prediction, question: Question, host: Host, database: Database
-) -> tuple[Stack, list[Finding]]:
+    prediction: Prediction, packages: Sequence[PresentPackage], question: Question, host: Host, database: Database
+) -> _JudgedReading:
     """Judge each combination of builds that the question can mean, and return the one that fares best."""
     plain = question.is_plain or not all(is_exact(offer.wanted) for offer in prediction.offers)
     readings = []
     for picks in prediction.readings:
         stack, findings = judge_install(picks, prediction.manifest, host, prediction.python, database, plain=plain)
-        readings.append(_JudgedReading(picks, stack, findings))
-    best = min(readings, key=lambda reading: _BEST_FIRST.index(verdict_of(reading.findings)))
+        present = with_nvidia_wheels(packages, picks, prediction, host.platform, database)
+        verdicts = judge_packages(present, stack, host, database, plain_install=not prediction.manifest.is_by_gpuenv)
+        readings.append(_JudgedReading(picks, stack, findings, tuple(verdicts)))
+    best = min(readings, key=lambda reading: _BEST_FIRST.index(verdict_of(reading.all_findings)))
     findings = list(best.findings)
     if not best.fails:
         for position, pick in enumerate(best.picks):
@@ -164,7 +169,17 @@ def _judge_best_reading(
         if not is_exact(pick.offer.wanted):
             message = f"For {pick.offer.wanted.label}, a plain install{on_python} takes {pick.build}."
             findings.append(Finding("plain-install", "info", message))
-    return best.stack, findings
+    return replace(best, findings=findings)
+
+
+def _say_releases_taken(prediction: Prediction, verdicts: Sequence[PackageVerdict]) -> list[Finding]:
+    """Say which release was judged of each GPU package that the question leaves open."""
+    findings = []
+    for package in (verdict.package for verdict in verdicts):
+        if package.manager == "pip" and package.name in prediction.releases:
+            message = f"A plain install on Python {prediction.python} takes {package.name} {package.version}."
+            findings.append(Finding("plain-install", "info", message))
+    return findings
 
 
 def _judge_ambiguity(pick: Pick, position: int, readings: list[_JudgedReading]) -> list[Finding]:
@@ -189,7 +204,12 @@ def _build_name(build: Build) -> str:
 
 
 def _judge_each_machine(
-    prediction: Prediction, stack: Stack, question: Question, fleet: Host, database: Database
+    prediction: Prediction,
+    packages: Sequence[PresentPackage],
+    stack: Stack,
+    question: Question,
+    fleet: Host,
+    database: Database,
 ) -> tuple[MachineVerdict, ...]:
     """Judge the very stack that was judged for a fleet on each kind of machine."""
     for picks in prediction.readings:
@@ -198,7 +218,7 @@ def _judge_each_machine(
             break
     rows = []
     for machine in fleet.kinds:
-        _, judged = _judge_best_reading(prediction, question, machine, database)
+        judged = _judge_best_reading(prediction, packages, question, machine, database).all_findings
         findings = [*member_findings(question.request, machine, fleet, database), *prediction.findings, *judged]
         error = first_error(findings)
         holds_back = error.message if error else None
