@@ -152,4 +152,5 @@ def test_exit_statuses(cli, saved, monkeypatch):
     assert cli("check", *host)[0] == 2
     monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(b"numpy\n")))
     status, answer = cli("check", "--file", "-", *host)
-    assert (status, answer["findings"][0]["message"]) == (2, "standard input names no framework that gpuenv can judge.")
+    message = "standard input names no framework or GPU package that gpuenv can judge."
+    assert (status, answer["findings"][0]["message"]) == (2, message)

@@ -13,7 +13,7 @@ from gpuenv._core.gpu_packages.identify import KnownPackage, identify
 from gpuenv._core.gpu_packages.profile import public_version
 from gpuenv._core.model import Build, Capability, Finding, Gpu, Host, Severity, major, parse_version
 from gpuenv._core.nvidia.driver import is_older, judge_driver
-from gpuenv._core.nvidia.package_names import LAST_SUFFIXED, wheel_name
+from gpuenv._core.nvidia.package_names import LAST_SUFFIXED, is_framework_package, wheel_name
 
 COMPILER_UNFIT = "compiler-unfit"
 COMPILER_MISSING = "compiler-missing"
@@ -69,6 +69,8 @@ def _find(known: KnownPackage, cuda: str | None, environment: Environment, machi
         return _tritons(environment)
     assert kind is not None
     found = _installed(kind, cuda, environment)
+    if is_framework_package(known.name, environment.facts):  # its own rules judge the system's toolkit
+        return [found] if found else []
     if found is None and machine.system_cuda and (cuda is None or major(machine.system_cuda) == major(cuda)):
         found = FoundCompiler(f"the {_name(kind)} of the system", _minor(machine.system_cuda))
     return [found] if found else []
