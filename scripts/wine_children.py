@@ -6,11 +6,11 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from gpuenv._base.process import capture, show
+from gpuenv._base.process import capture, stream
 
 for encoding in ("utf-8", "cp1252"):
     command = [sys.executable, "-c", f"import sys; sys.stdout.buffer.write('Zo\\xe9\\r\\n'.encode({encoding!r}))"]
-    assert (capture(command).out, show(command).err) == ("Zoé\n", "Zoé"), encoding
+    assert (capture(command).out, stream(command, {}, print).err) == ("Zoé\n", "Zoé"), encoding
 assert capture([sys.executable, "-c", "print(input())"], feed="张\n").out == "张\n"
 
 # A venv's python.exe only starts the real one, which then holds the environment's files.

@@ -37,11 +37,14 @@ def test_lock_writes_what_the_command_line_writes_and_prints_nothing(user, host,
     ]
 
 
-def test_create_installs_a_lock_and_gives_ctrl_c_back(user, host):
+def test_create_installs_a_lock_and_gives_ctrl_c_back(user, host, capfd):
     gpuenv.lock(SPEC, host=host, sources="pypi")
     assert gpuenv.create(file="conda-lock.yml", prefix="env", dry_run=True).prefix == user.project / "env"
     assert not (user.project / "env").exists()
-    result = gpuenv.create(file="conda-lock.yml", host=host, prefix="env")
+    lines = []
+    result = gpuenv.create(file="conda-lock.yml", host=host, prefix="env", installer_output=lines.append)
+    assert any("+ torch==90.1.0" in line for line in lines)
+    assert capfd.readouterr() == ("", "")
     assert (result.verdict, result.gpu_tested, result.files) == ("caveat", False, ())
     assert result.activate == f"source {user.project}/env/bin/activate"
     assert user.evaluate("env", "torch", "__version__") == "90.1.0"

@@ -25,9 +25,10 @@ def test_create_installs_conda_and_wheels_and_proves_them(make_user, t4_driver, 
 
 
 @pytest.mark.parametrize("kind", ["mamba", "micromamba"])
-def test_a_log_names_each_conda_package_once(make_user, kind):
-    _, log = make_user(kind).plain("create", *TORCH, *V100, "--with", "numpy", "--yes", "--no-verify")
-    assert re.findall(r"(?m)^ *(\+|-|Linking) numpy\b", log) == ["+"]
+def test_a_log_has_one_line_for_each_installer(make_user, kind):
+    _, log = make_user(kind).plain("create", *TORCH, *H100, "--with", "numpy", "--yes", "--no-verify")
+    steps = [line for line in log.splitlines() if not line.startswith(("Resolving", "Inspecting"))]
+    assert [re.sub(r"\d+", "N", line) for line in steps] == ["Installing N conda packages...", "Installing N wheels..."]
 
 
 def test_without_a_gpu_condas_cpu_build_is_a_caveat(mamba_user):

@@ -31,12 +31,22 @@ class _CallerReporter:
 
     on_progress: Callable[[str], object] | None
     accept_changes: bool
+    on_installer_output: Callable[[str], object] | None = None
     notes: list[Finding] = field(default_factory=list)
     previewed: Outcome = field(default_factory=Outcome)
 
     def progress(self, text: str) -> None:
         if self.on_progress:
             self.on_progress(text)
+
+    @contextmanager
+    def watch_installer(self, step: str, *, may_prompt: bool = False) -> Iterator[Callable[[str, str], None]]:
+        def pass_on(line: str, state: str) -> None:
+            if self.on_installer_output:
+                self.on_installer_output(line)
+
+        self.progress(step)
+        yield pass_on
 
     def note(self, finding: Finding) -> None:
         self.notes.append(finding)
@@ -164,6 +174,7 @@ def create(
     prefix: PathLike | None = None,
     dry_run: bool = False,
     verify: bool = True,
+    installer_output: Callable[[str], object] | None = None,
 ) -> CreateResult:
     """Lock a request or read a lock, install it, and verify the environment."""
     from gpuenv._operations import create as creating
@@ -195,7 +206,8 @@ def create(
         environment=EnvironmentName(name=name, prefix=path_text(prefix)),
         install=InstallOptions(dry_run=dry_run, verify=verify),
     )
-    outcome = _run(lambda context: creating.create(options, context), _CallerReporter(progress, accept_changes))
+    reporter = _CallerReporter(progress, accept_changes, on_installer_output=installer_output)
+    outcome = _run(lambda context: creating.create(options, context), reporter)
     installation = outcome.installation
     if installation is None:
         return CreateResult(**_lock_fields(outcome))

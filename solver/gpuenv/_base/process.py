@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import locale
 import os
+import re
 import subprocess
 import sys
 import tempfile
 import weakref
 from collections import deque
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,7 +20,10 @@ from gpuenv._base.index_config import redact
 
 Command = Sequence[str | Path]
 EnvironmentChanges = Mapping[str, str | None]  # to the environment; None removes a variable
+OnLine = Callable[[str], None]  # takes one line of a tool's output
 _SET_QUOTA_AND_TERMINATE = 0x101  # the rights over a process that adding it to a job takes
+_LINES_KEPT = 5000
+_TERMINAL_CODE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")  # colours, which a setting can force on a pipe too
 _inherited_descriptors: list[int] = []
 
 
@@ -96,7 +100,7 @@ def handing_down(descriptor: int) -> Iterator[None]:
 
 @contextmanager
 def _running(
-    command: Command, env: EnvironmentChanges, *, stdout: int, stderr: int | None, folder: str | Path | None = None
+    command: Command, env: EnvironmentChanges, *, stdout: int, stderr: int, folder: str | Path | None = None
 ) -> Iterator[subprocess.Popen[bytes]]:
     """Start a child, and stop it when the block ends if it still runs."""
     changed = {**os.environ, **env}
@@ -163,41 +167,19 @@ class WorkerProcess:
         return ProcessResult(1, "", redact(_decode(self._errors.read())))
 
 
-def show(
-    command: Command,
-    env: EnvironmentChanges | None = None,
-    folder: str | Path | None = None,
-    *,
-    is_secret: bool = False,
-    chatter: tuple[str, ...] = (),
-) -> ProcessResult:
-    """Run with the tool's own progress on standard error. Off a terminal its last lines are kept for an error.
+def stream(command: Command, env: EnvironmentChanges, on_line: OnLine) -> ProcessResult:
+    """Run a tool with no input, and pass on each line that it prints, without credentials.
 
-    A tool that is handed credentials gets no terminal, so that they can be taken out of what it prints. Off a
-    terminal, lines that start like `chatter` are not shown.
+    The result's `err` holds the last lines of both of the tool's streams.
     """
-    sys.stderr.flush()
-    if sys.stderr.isatty() and not is_secret:
-        running = _running(command, env or {}, stdout=sys.stderr.fileno(), stderr=None, folder=folder)
-    else:
-        running = _running(command, env or {}, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, folder=folder)
-    last_lines: deque[str] = deque(maxlen=200)
-    with running as process:
-        if process.stdin:
-            process.stdin.close()
-        for line in _output_lines(process):
-            last_lines.append(redact(line))
-            if not line.startswith(chatter):
-                sys.stderr.write(last_lines[-1])
+    last_lines: deque[str] = deque(maxlen=_LINES_KEPT)
+    with _running(command, env, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as process:
+        assert process.stdin and process.stdout
+        process.stdin.close()
+        for data in process.stdout:
+            for line in _TERMINAL_CODE.sub("", _decode(data)).splitlines():
+                if line.strip():
+                    last_lines.append(redact(line.rstrip()))
+                    on_line(last_lines[-1])
         process.wait()
-    return ProcessResult(process.returncode, "", "".join(last_lines).strip())
-
-
-def _output_lines(process: subprocess.Popen[bytes]) -> Iterator[str]:
-    """Yield the lines that a child prints to its pipe, if it has one, without the blank ones."""
-    if process.stdout is None:
-        return
-    for data in process.stdout:
-        for line in _decode(data).splitlines(keepends=True):
-            if line.strip():
-                yield line
+    return ProcessResult(process.returncode, "", "\n".join(last_lines))

@@ -33,6 +33,7 @@ def _run_command(words: list[str], session: Session) -> Report:
         arguments = build_parser(session.program, words).parse_args(words)
         session.strict = getattr(arguments, "strict", False)
         session.assume_yes = getattr(arguments, "yes", False)
+        session.verbose = getattr(arguments, "verbose", False)
         report: Report = import_module(f"gpuenv._cli.commands.{arguments.module}").run(arguments, session)
         return report
     except GpuenvError as error:

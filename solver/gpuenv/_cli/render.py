@@ -3,11 +3,16 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterable
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from typing import TextIO
 
 import rich.table
 from rich.console import Console
+from rich.control import Control
+from rich.segment import ControlType
 from rich.text import Text
 
 from gpuenv._cli.present.findings import LABELS, finding_lines
@@ -22,6 +27,8 @@ _STYLES = {
     "unknown": "yellow",
 }
 _LABEL_WIDTH = 9
+_SECONDS_BETWEEN_UPDATES = 0.25
+_CLEAR_LINE_ABOVE = Control((ControlType.CURSOR_UP, 1), ControlType.CARRIAGE_RETURN, (ControlType.ERASE_IN_LINE, 2))
 _CONTROLS = dict.fromkeys((*range(9), *range(11, 32), *range(127, 160)))  # which would steer the terminal
 # Commands and paths must survive copying, so the terminal wraps these and we do not.
 _UNWRAPPED = ("Activate", "Try", "Wrote", "Prefix", "Evidence", "Set", "Run")
@@ -96,3 +103,52 @@ def print_result(report: Report, shown: set[object]) -> None:
         else:
             lines.append(("Verdict", report.verdict))
     _print_lines([*lines, *report.closing], sys.stderr if has_stopped else sys.stdout)
+
+
+class _StepLine:
+    """The line of a running step. The cursor stays below it, so a prompt that a tool sends to the terminal is seen."""
+
+    def __init__(self, step: str) -> None:
+        self.state = ""
+        self._console = Console(file=sys.stderr, highlight=False)
+        self._step = step
+        self._start = time.monotonic()
+        self._shown = ""
+
+    def draw(self) -> None:
+        """Print the line, in place of the one printed before."""
+        minutes, seconds = divmod(int(time.monotonic() - self._start), 60)
+        parts = [f"{self._step}...", self.state, f"({minutes}:{seconds:02})" if minutes or seconds else ""]
+        text = " ".join(part for part in parts if part).translate(_CONTROLS)
+        if text == self._shown or (self._shown and not self._console.is_interactive):
+            return
+        with suppress(OSError), self._console as console:  # a closed terminal must not stop the installer
+            if self._shown:
+                console.control(_CLEAR_LINE_ABOVE)
+            console.print(Text(text), no_wrap=True, overflow="crop", width=console.width - 1)
+        self._shown = text
+
+
+@contextmanager
+def live_step(step: str) -> Iterator[Callable[[str], None]]:
+    """Keep a step's line on standard error up to date during the block. Yields what takes the step's latest state."""
+    line = _StepLine(step)
+    has_ended = threading.Event()
+
+    def update() -> None:
+        while not has_ended.wait(_SECONDS_BETWEEN_UPDATES):
+            line.draw()
+
+    def set_state(state: str) -> None:
+        line.state = state
+
+    line.draw()
+    updater = threading.Thread(target=update, daemon=True)
+    updater.start()
+    try:
+        yield set_state
+    finally:
+        has_ended.set()
+        updater.join()
+    line.state = ""
+    line.draw()

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import sys
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, TextIO
@@ -15,6 +16,7 @@ from gpuenv._core.model import Finding
 from gpuenv._operations.context import Context
 
 if TYPE_CHECKING:
+    from gpuenv._environment.install.installer_output import LineHandler
     from gpuenv._operations.results import Outcome
 
 _SEVERITIES = ("error", "warning", "info")
@@ -32,6 +34,7 @@ class Session:
     as_json: bool
     strict: bool = False
     assume_yes: bool = False
+    verbose: bool = False
     shown: set[object] = field(default_factory=set)  # lines, tables and findings
     notes: list[Finding] = field(default_factory=list)  # of what was done, whatever becomes of the command
 
@@ -50,6 +53,22 @@ class Session:
 
     def progress(self, text: str) -> None:
         print(f"{text}...", file=sys.stderr, flush=True)
+
+    @contextmanager
+    def watch_installer(self, step: str, *, may_prompt: bool = False) -> Iterator[LineHandler]:
+        """Show a step as one line, which a terminal keeps up to date. With --verbose, show the installer's lines."""
+        if self.verbose:
+            self.progress(step)
+            yield lambda line, state: print(line, file=sys.stderr, flush=True)
+        elif may_prompt or not sys.stderr.isatty():
+            self.progress(step)
+            yield lambda line, state: None
+        else:
+            # Imported here because rich is slow to load, and a command with --json may never need it.
+            from gpuenv._cli.render import live_step
+
+            with live_step(step) as show_state:
+                yield lambda line, state: show_state(state)
 
     def note(self, finding: Finding) -> None:
         """Say at once what is being done to the user's files. The result repeats it, also when it is an error."""

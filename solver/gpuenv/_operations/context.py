@@ -10,6 +10,9 @@ from gpuenv._catalog.database import Database
 from gpuenv._core.model import Finding
 
 if TYPE_CHECKING:
+    from contextlib import AbstractContextManager
+
+    from gpuenv._environment.install.installer_output import LineHandler
     from gpuenv._operations.results import Outcome
 
 
@@ -18,6 +21,9 @@ class Reporter(Protocol):
 
     def progress(self, text: str) -> None:
         """Take the name of a step that is starting."""
+
+    def watch_installer(self, step: str, *, may_prompt: bool = False) -> AbstractContextManager[LineHandler]:
+        """Take the name of a step in which an installer runs, and return what takes its lines during the block."""
 
     def note(self, finding: Finding) -> None:
         """Take a note of something done to the user's files. It holds even if the operation then fails."""

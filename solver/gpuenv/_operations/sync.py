@@ -224,9 +224,14 @@ class _Sync:
         publishers = self.context.publishers
         indexes = cache(lambda: [*user_indexes(), *publishers.values()])
         installers = Installers(
-            self.prefix, self.target.conda, self.options.installer, indexes, self.source.root, self.source.downloaded
+            self.prefix,
+            self.target.conda,
+            self.options.installer,
+            indexes,
+            self.context.reporter,
+            self.source.root,
+            self.source.downloaded,
         )
-        self.context.reporter.progress(f"Installing into {self.prefix}")
         if not self.in_place:
             start(self.lock, self.prefix)
         stack, _ = judged(self.lock, self.target.here, database)

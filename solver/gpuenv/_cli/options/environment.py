@@ -37,6 +37,7 @@ def _add_installation(parser: argparse.ArgumentParser) -> argparse._ArgumentGrou
     group.add_argument("--dry-run", action="store_true", help="show what would be installed and change nothing")
     group.add_argument("--no-verify", action="store_true", help="run no self-test; the verdict is then a caveat")
     group.add_argument("--skip-space-check", action="store_true", help="go on when the disk looks too small")
+    group.add_argument("-v", "--verbose", action="store_true", help="show all that the installers print")
     return group
 
 

@@ -6,7 +6,8 @@ import os
 import re
 import sys
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence, Sized
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -16,14 +17,14 @@ from gpuenv._base.credentials import authenticated, variables_in
 from gpuenv._base.errors import InputError, OutsideError, advice_for
 from gpuenv._base.index_config import redact
 from gpuenv._base.prefix import activated, python_in, site_packages
-from gpuenv._base.process import EnvironmentChanges, ProcessResult, show
+from gpuenv._base.process import EnvironmentChanges, OnLine, ProcessResult, stream
 from gpuenv._base.uv import index_options, index_variables, until, uv_command, uv_environment
 from gpuenv._core.lock import Package, dependencies_first
 from gpuenv._core.origins import Origins
+from gpuenv._environment.install.installer_output import InstallerProgress, InstallerWatcher, failure_text
 from gpuenv._environment.install.offline_folder import DownloadedFolder
 from gpuenv._environment.install.recorded_secrets import forget_conda_secrets, forget_wheel_secrets
 from gpuenv._resolve.conda import Conda
-from gpuenv._resolve.conda.mamba_output import error_tail
 
 if TYPE_CHECKING:
     from gpuenv._resolve.indexes.finder import Finder
@@ -34,6 +35,7 @@ _LOCK_AGAIN = "A package is no longer where it was when it was locked. Lock agai
 _PIP_OVERRIDES = {
     "PIP_CONSTRAINT": os.devnull,
     "PIP_USER": "0",
+    "PIP_NO_INPUT": "1",
     "PIP_REQUIRE_VIRTUALENV": "0",
     "PIP_TARGET": None,
     "PIP_PREFIX": None,
@@ -46,7 +48,7 @@ def require_success(done: ProcessResult, step: str, fix: str | None = None) -> N
     """Raise if an installer failed. `fix` is the advice to give unless its output suggests better."""
     if done.status == 0:
         return
-    output = error_tail(done.err)
+    output = failure_text(done.err)
     if _NOT_FOUND.search(output):
         fix = _LOCK_AGAIN
     raise OutsideError(f"{step} failed with status {done.status}.\n{output}".strip(), advice_for(output) or fix)
@@ -58,8 +60,8 @@ def write_list(path: Path, lines: Sequence[str]) -> Path:
     return path
 
 
-def _has_secret(lines: Sequence[str]) -> bool:
-    return any(redact(line) != line for line in lines)
+def _counted(items: Sized, noun: str) -> str:
+    return f"1 {noun}" if len(items) == 1 else f"{len(items)} {noun}s"
 
 
 @dataclass(frozen=True)
@@ -70,6 +72,7 @@ class Installers:
     conda: Conda | None  # None for a venv
     tool: str  # uv or pip
     indexes: Callable[[], Sequence[str]]  # the configured addresses, whose credentials the downloads may need
+    watcher: InstallerWatcher
     root: Path | None = None  # the lock's folder
     downloaded: DownloadedFolder | None = None  # with one, nothing comes from the network
     origins: Origins = field(default_factory=Origins)  # of the lock's request
@@ -90,29 +93,35 @@ class Installers:
         # By the names of this folder and file, transaction/conda_history.py tells our command from the user's.
         with tempfile.TemporaryDirectory(prefix="gpuenv-") as scratch:
             listing = write_list(Path(scratch, "explicit.txt"), ["@EXPLICIT", *lines])
-            done = self.conda.install(listing, self.prefix, is_secret=_has_secret(lines))
+            with self.step(f"Installing {_counted(packages, 'conda package')}", len(packages)) as on_line:
+                done = self.conda.install(listing, self.prefix, on_line)
         require_success(done, "Installing the conda packages")
-        if _has_secret(lines):
+        if any(redact(line) != line for line in lines):
             forget_conda_secrets(self.prefix)
 
     def remove_conda(self, names: Sequence[str]) -> None:
         """Remove conda packages, and leave those that depend on them."""
         if self.conda and names:
-            require_success(self.conda.remove(names, self.prefix), "Removing conda packages")
+            with self.step(f"Removing {_counted(names, 'conda package')}", len(names)) as on_line:
+                done = self.conda.remove(names, self.prefix, on_line)
+            require_success(done, "Removing conda packages")
 
     def install_wheels(self, wheels: Sequence[Package]) -> None:
         """Install wheels by address and hash, without their dependencies."""
         if not wheels:
             return
         lines = [self._requirement(wheel) for wheel in wheels]
-        done = self._pip_install(lines, options=["--require-hashes"], env={})
+        with self.step(f"Installing {_counted(wheels, 'wheel')}", len(wheels)) as on_line:
+            done = self._pip_install(lines, on_line, options=["--require-hashes"], env={})
         require_success(done, f"Installing the wheels with {self.tool}")
         self._forget_secrets(wheels)
 
     def remove_pip(self, names: Sequence[str]) -> None:
         """Remove PyPI packages."""
         if names:
-            require_success(self.uv("uninstall", "--", *names), "Removing PyPI packages")
+            with self.step(f"Removing {_counted(names, 'PyPI package')}", len(names)) as on_line:
+                done = self.uv("uninstall", "--", *names, on_line=on_line)
+            require_success(done, "Removing PyPI packages")
 
     def build(self, package: Package, as_of: str | None) -> None:
         """Build and install a source package in the activated environment, whose compilers and CUDA it may need."""
@@ -125,19 +134,27 @@ class Installers:
             fix = "If it needs nvcc or a C++ compiler, add --build-tools."
         with tempfile.TemporaryDirectory(prefix="gpuenv-") as scratch:
             index_flags, variables = self._build_indexes(Path(scratch), as_of)
-            print(f"Running the build code of {package.name} {package.version}...", file=sys.stderr, flush=True)
             env = {**activated(self.prefix), **variables}
-            done = self._pip_install([line], options=[*options, *index_flags], env=env)
+            step = f"Running the build code of {package.name} {package.version}"
+            with self.step(step, may_prompt=package.source.location.kind == "git") as on_line:
+                done = self._pip_install([line], on_line, options=[*options, *index_flags], env=env)
         require_success(done, f"Building {package.name}", fix)
         self._forget_secrets([package])
 
+    @contextmanager
+    def step(self, name: str, total: int = 0, *, may_prompt: bool = False) -> Iterator[OnLine]:
+        """Report a step, and yield what takes its installer's lines. With a `total` of packages, they are counted."""
+        progress = InstallerProgress(total)
+        with self.watcher.watch_installer(name, may_prompt=may_prompt) as handle:
+            yield lambda line: handle(line, progress.after(line) if total else "")
+
     def uv(
-        self, action: str, *arguments: str | Path, env: EnvironmentChanges | None = None, is_secret: bool = False
+        self, action: str, *arguments: str | Path, on_line: OnLine, env: EnvironmentChanges | None = None
     ) -> ProcessResult:
         """Run `uv pip ACTION` on the environment, with the user's indexes and without the guard."""
         command = uv_command("pip", action, "--python", self.python, *arguments)
         env = {**index_variables(), **(env or {}), **uv_environment(), "UV_CONSTRAINT": None}
-        return show(command, env, is_secret=is_secret or _has_secret(self.indexes()))
+        return stream(command, env, on_line)
 
     @cached_property
     def _finder(self) -> Finder:
@@ -180,15 +197,17 @@ class Installers:
         if not self.downloaded:
             forget_wheel_secrets(self.prefix, packages)
 
-    def _pip_install(self, lines: Sequence[str], *, options: Sequence[str], env: EnvironmentChanges) -> ProcessResult:
+    def _pip_install(
+        self, lines: Sequence[str], on_line: OnLine, *, options: Sequence[str], env: EnvironmentChanges
+    ) -> ProcessResult:
         """Install the lines of a requirements file with the chosen tool, without their dependencies."""
         with tempfile.TemporaryDirectory(prefix="gpuenv-") as scratch:
             listing = write_list(Path(scratch, "requirements.txt"), lines)
             arguments: list[str | Path] = ["--no-deps", *options, "-r", listing]
             if self.tool == "uv":
-                return self.uv("install", *arguments, env=env, is_secret=_has_secret(lines))
+                return self.uv("install", *arguments, on_line=on_line, env=env)
             command = [*self._pip_command(), "install", *_PIP_OPTIONS, *arguments]
-            return show(command, {**env, **_PIP_OVERRIDES}, is_secret=_has_secret([*lines, *self.indexes()]))
+            return stream(command, {**env, **_PIP_OVERRIDES}, on_line)
 
     def _pip_command(self) -> list[str | Path]:
         """Return the environment's own pip if it has one, since its Python may be too old for ours."""

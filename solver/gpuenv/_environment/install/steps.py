@@ -10,7 +10,7 @@ from gpuenv._base.atomic import replace_file
 from gpuenv._base.conda_records import CONDA_META, HISTORY
 from gpuenv._base.errors import InputError
 from gpuenv._base.prefix import recorded_lock
-from gpuenv._base.process import show
+from gpuenv._base.process import capture
 from gpuenv._base.threads import in_background
 from gpuenv._base.uv import installed_pythons, uv_command, uv_environment
 from gpuenv._catalog.database import Database
@@ -46,7 +46,7 @@ def start(lock: Lock, prefix: Path) -> None:
         (prefix / HISTORY).touch()
         return
     command = uv_command("venv", "--quiet", "--no-project", "--allow-existing", "--python", base_python(lock))
-    require_success(show([*command, prefix], uv_environment()), "Making the venv")
+    require_success(capture([*command, prefix], uv_environment()), "Making the venv")
     hook_venv(prefix)
     # Their hashes are recorded, so that the user's later edits can be told.
     scripts = [*prefix.glob("bin/*activate*"), *prefix.glob("Scripts/*activate*"), prefix / "pyvenv.cfg"]

@@ -152,4 +152,5 @@ def _install_around_lock(lines: Sequence[str], lock: Lock, installers: Installer
         requirements = write_list(Path(scratch, "requirements.txt"), lines)
         constraints = write_list(Path(scratch, "constraints.txt"), pins)
         options = ["-c", constraints.as_uri(), "-c", constraints_file(prefix).as_uri(), *index_options()]
-        return installers.uv("install", "-r", requirements, *options, env=activated(prefix))
+        with installers.step("Reinstalling what was installed by hand", may_prompt=True) as on_line:
+            return installers.uv("install", "-r", requirements, *options, on_line=on_line, env=activated(prefix))

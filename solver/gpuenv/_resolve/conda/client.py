@@ -23,7 +23,7 @@ from gpuenv._base.errors import (
     advice_for,
 )
 from gpuenv._base.index_config import redact
-from gpuenv._base.process import Command, ProcessResult, show
+from gpuenv._base.process import Command, OnLine, ProcessResult, stream
 from gpuenv._base.text import can_write, nearest_existing
 from gpuenv._core.conda_spec import parse_conda_spec, split_channel
 from gpuenv._core.lock import Package
@@ -38,7 +38,7 @@ from gpuenv._resolve.conda.backends import (
     unreachable,
 )
 from gpuenv._resolve.conda.mamba_backend import mamba_environment
-from gpuenv._resolve.conda.mamba_output import REPETITIONS, error_tail
+from gpuenv._resolve.conda.mamba_output import error_tail
 
 if TYPE_CHECKING:
     from gpuenv._resolve.conda.as_of import DatedChannels
@@ -254,18 +254,16 @@ class Conda:
 
     # ---- Installing
 
-    def install(self, explicit: Path, prefix: Path, *, is_secret: bool = False) -> ProcessResult:
+    def install(self, explicit: Path, prefix: Path, on_line: OnLine) -> ProcessResult:
         """Install a list of exact URLs into a prefix that exists."""
-        return self._run_installer("install", prefix, "--file", explicit, is_secret=is_secret)
+        return self._run_installer("install", prefix, "--file", explicit, on_line=on_line)
 
-    def remove(self, names: Sequence[str], prefix: Path) -> ProcessResult:
+    def remove(self, names: Sequence[str], prefix: Path, on_line: OnLine) -> ProcessResult:
         """Remove just these packages from a prefix, without solving."""
-        return self._run_installer("remove", prefix, "--force", *names)
+        return self._run_installer("remove", prefix, "--force", *names, on_line=on_line)
 
-    def _run_installer(
-        self, action: str, prefix: Path, *arguments: str | Path, is_secret: bool = False
-    ) -> ProcessResult:
-        """Run mamba or conda on a prefix, with its progress shown."""
+    def _run_installer(self, action: str, prefix: Path, *arguments: str | Path, on_line: OnLine) -> ProcessResult:
+        """Run mamba or conda on a prefix, and pass on each line that it prints."""
         if os.path.expandvars(prefix) != str(prefix):
             message = f"conda would take a part of {prefix} for a variable, and install somewhere else."
             raise InputError(message, "Choose another place with -n NAME or -p PREFIX.")
@@ -273,7 +271,7 @@ class Conda:
         if self.activator == "conda":  # so that mamba shares conda's package cache
             env["MAMBA_ROOT_PREFIX"] = str(self.settings.base)
         command: Command = [*self._installer, action, "--yes", "--prefix", prefix, *arguments]
-        done = show(command, env, is_secret=is_secret, chatter=REPETITIONS)
+        done = stream(command, env, on_line)
         failure = error_tail(done.err)
         if done.status != 0 and not advice_for(failure):
             self._check_disks(failure, prefix)

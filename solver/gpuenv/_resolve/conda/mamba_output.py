@@ -16,9 +16,6 @@ from gpuenv._base.errors import Causes, GpuenvError, InputError
 from gpuenv._base.index_config import redact
 from gpuenv._resolve.conda.backends import RefusedAfterFailedDownload, refused, unreachable
 
-# While it installs, mamba names each package before its table and after it, in lines that start like these.
-REPETITIONS = ("  Updating specs:", "  Removing specs:", "   - ", "Linking ", "Unlinking ")
-
 _UNSOLVABLE = "Could not solve for environment specs"
 # A line of libmamba's tree of problems: a package, and what is said of it.
 _BRANCH = re.compile(r"(?m)[├└]─ (?:\S*::)?([\w.+-]+)(.*)$")
