@@ -35,7 +35,7 @@ from rig.world import H100, TORCH, V100, contents
             "update",
             [("open < write_together", "full", 4), ("os.rename < give_up", "kill", -9)],
         ),
-        ("matrix", [("os.rename < _put_in_place", "kill", -9), ("open < write_records", "full", 4)]),
+        ("matrix", [("os.rename < _put_in_place", "kill", -9), ("open < _replace < write_records", "full", 4)]),
     ],
 )
 def test_nothing_is_lost_and_the_next_run_recovers(venv_user, command, trials):

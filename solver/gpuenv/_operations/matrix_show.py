@@ -14,6 +14,7 @@ from gpuenv._core.facts import CudaFacts
 from gpuenv._core.model import SOURCES, Build, Capability, Finding, Host, major, parse_version, verdict_of
 from gpuenv._core.nvidia.device_code import fits
 from gpuenv._core.nvidia.driver import judge_driver, judge_system
+from gpuenv._core.nvidia.required_targets import Targets
 from gpuenv._core.plan import with_assumed_driver
 from gpuenv._core.request import FrameworkSpec, Request, parse_cuda, parse_framework_spec, parse_sources
 from gpuenv._core.rules import Stack, judge, judge_host
@@ -87,12 +88,12 @@ def discrete_gpus(cuda: CudaFacts) -> list[Capability]:
     return sorted({capability for family in families for capability in family.capabilities})
 
 
-def _gpus_served(build: Build, cuda: CudaFacts, *, with_ptx: bool) -> list[Capability]:
-    """Return the GPUs for which every library of a build has code."""
-    if not build.code:
+def gpus_served(code: Sequence[Targets], cuda: CudaFacts, *, with_ptx: bool) -> list[Capability]:
+    """Return the GPUs that can load one target of each set."""
+    if not code:
         return []
     served = discrete_gpus(cuda)
-    for targets in build.code:
+    for targets in code:
         usable = [target for target in targets if with_ptx or not target.ptx]
         served = [gpu for gpu in served if any(fits(target, gpu, cuda) for target in usable)]
     return served
@@ -133,13 +134,13 @@ def _base_releases(build: Build, database: Database) -> dict[str, str]:
 
 def _listed(build: Build, host: Host, database: Database) -> ListedBuild:
     cudnn, findings = _judge(build, host, database)
-    native = _gpus_served(build, database.cuda, with_ptx=False)
+    native = gpus_served(build.code, database.cuda, with_ptx=False)
     return ListedBuild(
         build=build,
         needs=_base_releases(build, database),
         driver=_oldest_driver(build, host.system, database.cuda),
         native=native,
-        jit=[gpu for gpu in _gpus_served(build, database.cuda, with_ptx=True) if gpu not in native],
+        jit=[gpu for gpu in gpus_served(build.code, database.cuda, with_ptx=True) if gpu not in native],
         host_cudnn=cudnn,
         findings=findings,
     )

@@ -3,19 +3,26 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import closing
 from dataclasses import dataclass
 
+from packaging.requirements import Requirement
+
 from gpuenv._base.errors import InputError
-from gpuenv._base.index_config import publisher_indexes, user_indexes
+from gpuenv._base.http import HttpClient
+from gpuenv._base.index_config import pip_settings, publisher_indexes, user_indexes
 from gpuenv._catalog.database import Database
 from gpuenv._catalog.database.layers import cache_folder
+from gpuenv._catalog.harvest.packages import GPU_PLATFORMS
 from gpuenv._catalog.harvest.run import Progress
 from gpuenv._catalog.update import UpdateResult, discard_damaged, measure_new
-from gpuenv._core.model import PLATFORMS, Finding
+from gpuenv._catalog.update.packages import PackageUpdate, PackageUpdater
+from gpuenv._core.model import PLATFORMS, Finding, verdict_of
 from gpuenv._core.request import FrameworkSpec, merge_framework_specs, parse_framework_spec
 from gpuenv._host import resolve_host
 from gpuenv._host.machine import local_platform
 from gpuenv._operations.context import Context
+from gpuenv._operations.matrix_packages import split_specs
 from gpuenv._operations.request_options import RequestOptions
 
 
@@ -23,7 +30,8 @@ from gpuenv._operations.request_options import RequestOptions
 class MatrixUpdate:
     """What an update measured, and what it had to repair first."""
 
-    result: UpdateResult
+    result: UpdateResult  # of the frameworks
+    packages: PackageUpdate
     repairs: Sequence[Finding]
     is_by_version: bool  # releases were named, in place of the newest
 
@@ -57,11 +65,16 @@ def _indexes(sources: Sequence[str], database: Database) -> dict[str, list[str]]
 
 
 def update_matrix(request: RequestOptions, platform_names: Sequence[str], context: Context) -> MatrixUpdate:
-    """Measure new wheels of the request's frameworks and sources into the user's cache."""
+    """Measure new wheels of the request's frameworks and packages, or else of all, into the user's cache."""
     bundled = Database()  # the user's database must not read the cache before it is repaired
-    specs = _parse_frameworks(request.frameworks, bundled)
+    request, packages = split_specs(request, bundled)
+    specs: Sequence[FrameworkSpec] = ()
+    if request.frameworks or not packages:
+        specs = _parse_frameworks(request.frameworks, bundled)
     platforms = _parse_platforms(platform_names, bundled)
     indexes = _indexes(request.allowed_sources(), bundled)
+    if packages and "pypi" not in indexes:
+        raise InputError(f"{packages[0].name} can be measured only on the source pypi.", "Add --source pypi.")
     repairs = discard_damaged(cache_folder(), bundled.names)
     announced = set()
 
@@ -72,7 +85,35 @@ def update_matrix(request: RequestOptions, platform_names: Sequence[str], contex
 
     context.reporter.progress(f"Looking for {' and '.join(platforms)} releases on {', '.join(indexes)}")
     result = measure_new(specs, platforms, indexes, context.database, cache_folder(), on_progress)
-    if result == UpdateResult():
+    if specs and not packages and result == UpdateResult():
         message = f"None of these frameworks comes from {' or '.join(indexes)}."
         raise InputError(message, "See the sources of one with: gpuenv matrix show --framework NAME")
-    return MatrixUpdate(result=result, repairs=repairs, is_by_version=any(spec.specifier for spec in specs))
+
+    of_packages = PackageUpdate()
+    if (packages or not request.frameworks) and "pypi" in indexes and "pypi" not in result.failed:
+        of_packages = _update_packages(packages, platforms, indexes["pypi"], context)
+        if of_packages.has_changes or verdict_of(of_packages.findings) == "fails":
+            result.current = [source for source in result.current if source != "pypi"]
+        elif not specs:
+            result.current.append("pypi")
+    is_by_version = any(spec.specifier for spec in specs) or any(package.specifier for package in packages)
+    return MatrixUpdate(result=result, packages=of_packages, repairs=repairs, is_by_version=is_by_version)
+
+
+def _update_packages(
+    packages: Sequence[Requirement], platforms: Sequence[str], indexes: Sequence[str], context: Context
+) -> PackageUpdate:
+    """Measure the named packages, or else all that the database follows."""
+    with closing(HttpClient(pip_settings())) as client:
+        updater = PackageUpdater(
+            database=context.database,
+            root=cache_folder(),
+            indexes=indexes,
+            client=client,
+            on_artifact=lambda artifact: context.reporter.progress(f"Measuring {artifact}"),
+        )
+        for package in packages:
+            updater.update(package, platforms)
+        if not packages:
+            updater.update_all([platform for platform in platforms if platform in GPU_PLATFORMS])
+    return updater.outcome

@@ -12,7 +12,7 @@ import zlib
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date, timedelta
-from itertools import pairwise
+from itertools import groupby, pairwise
 from typing import Literal, NamedTuple
 
 from packaging.specifiers import SpecifierSet
@@ -175,9 +175,23 @@ def _built_for(
         chosen = _newest_on(uploaded, same_abi or candidates)
         is_open = chosen is known[-1] and not pinned and _may_have_successor(uploaded, known)
         return Pairing(f"=={chosen.minor}.*", is_estimated=is_open)
+    candidates = _unbroken_runs(candidates, abi, known) or candidates
     if len(candidates) == 1:
         return Pairing(f"=={candidates[0].minor}.*")
     return Pairing(f">={candidates[0].minor},<{_next_minor(candidates[-1])}", is_estimated=True)
+
+
+def _unbroken_runs(
+    candidates: Sequence[TorchSymbols], abi: Abi | None, known: Sequence[TorchSymbols]
+) -> list[TorchSymbols]:
+    """Keep the runs of consecutive minors in which at least one was read with the library's own ABI."""
+    minors = {torch.minor for torch in candidates}
+    kept = []
+    for is_candidate, group in groupby(known, key=lambda torch: torch.minor in minors):
+        run = list(group)
+        if is_candidate and any(torch.abi == abi for torch in run):
+            kept += run
+    return kept
 
 
 def _by_day_alone(declared: SpecifierSet, uploaded: str | None, known: Sequence[TorchSymbols]) -> Pairing:

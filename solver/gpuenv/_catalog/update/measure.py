@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import product
 from pathlib import Path
 
@@ -13,8 +14,11 @@ from packaging.version import Version
 from gpuenv._base.errors import DatabaseError, GpuenvError
 from gpuenv._base.http import HttpClient
 from gpuenv._base.index_config import pip_settings, redact
-from gpuenv._catalog.database import Database
+from gpuenv._catalog.database import Database, matrix_names
+from gpuenv._catalog.database.inspected import load_package_rows
+from gpuenv._catalog.database.layers import INSPECTED, TORCH_SYMBOLS
 from gpuenv._catalog.database.measured import Record, load_records
+from gpuenv._catalog.database.torch_symbols import load_torch_symbols
 from gpuenv._catalog.harvest.recipes import HarvestRecipes, load_recipes
 from gpuenv._catalog.harvest.releases import find_offers
 from gpuenv._catalog.harvest.run import Progress, harvest, newest_release
@@ -31,6 +35,7 @@ class UpdateResult:
     measured: list[Record] = field(default_factory=list)
     relisted: list[Record] = field(default_factory=list)  # known before; yanked since, or offered for other Pythons
     current: list[str] = field(default_factory=list)  # the sources that answered and had nothing to add
+    failed: list[str] = field(default_factory=list)  # the sources that could not be listed
     findings: list[Finding] = field(default_factory=list)
 
 
@@ -54,13 +59,18 @@ def newer_releases(request: Request, stack: Stack, database: Database, indexes: 
 
 def discard_damaged(cache: Path, names: Sequence[str]) -> list[Finding]:
     """Delete the cached measurements that cannot be read, so that they are taken again."""
-    findings = []
+    readers: dict[Path, Callable[[], object]] = {cache / TORCH_SYMBOLS: partial(load_torch_symbols, cache)}
     for name in names:
+        readers[cache / "measured" / f"{name}.json"] = partial(load_records, cache / "measured", name)
+    for name in matrix_names(cache, INSPECTED, ".json"):
+        readers[cache / INSPECTED / f"{name}.json"] = partial(load_package_rows, cache, name)
+    findings = []
+    for path, read in readers.items():
         try:
-            load_records(cache / "measured", name)
+            read()
         except DatabaseError:
-            (cache / "measured" / f"{name}.json").unlink(missing_ok=True)
-            findings.append(Finding("cache-reset", "info", f"The damaged cache of {name} was discarded."))
+            path.unlink(missing_ok=True)
+            findings.append(Finding("cache-reset", "info", f"The damaged cache of {path.stem} was discarded."))
     return findings
 
 
@@ -179,6 +189,7 @@ def measure_new(
             try:
                 run.update_source(source, addresses, specs, platforms)
             except GpuenvError as error:  # the other sources may still answer
+                outcome.failed.append(source)
                 fix = error.fix or "Run it again, or choose other sources with --source or GPUENV_SOURCES."
                 outcome.findings.append(Finding(error.code, "error", f"{source}: {error.message}", fix))
     return outcome

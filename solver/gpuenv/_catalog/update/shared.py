@@ -19,11 +19,12 @@ from gpuenv._base.index_config import pip_settings, redact
 from gpuenv._base.simple_index import local_path
 from gpuenv._base.text import read_bytes, read_limited, user_path
 from gpuenv._catalog.database import Database
-from gpuenv._catalog.database.layers import SHARED_COPY, Layer, matrix_files
-from gpuenv._catalog.harvest.store import write_records
+from gpuenv._catalog.database.layers import INSPECTED, SHARED_COPY, TORCH_SYMBOLS, Layer, matrix_files
+from gpuenv._catalog.harvest.store import add_package_rows, add_torch_symbols, write_records
+from gpuenv._core.gpu_packages.inspection import PackageRows
 
 _MARK = b"Written by gpuenv."
-_FOLDERS = ("frameworks", "measured")
+_FOLDERS = ("frameworks", "measured", INSPECTED)
 
 
 def _download(url: str) -> bytes:
@@ -79,9 +80,23 @@ def _matrices_in_zip(data: bytes, names: Sequence[str], place: str) -> dict[str,
         raise InputError(f"{redact(place)} is not a shared copy: it is not a zip, or it is damaged.", fix) from None
 
 
+def _subject(member: str) -> str:
+    """Return the framework or package that a file of a copy is about."""
+    return "torch" if member == TORCH_SYMBOLS else Path(member).stem
+
+
+def _load(database: Database, member: str) -> object:
+    """Make a database read one file of its layers."""
+    if member == TORCH_SYMBOLS:
+        return database.torch_symbols
+    if member.startswith(f"{INSPECTED}/"):
+        return database.package_rows(_subject(member))
+    return database.framework(_subject(member))
+
+
 def _write_zip(members: dict[str, bytes], path: Path, bundled: Traversable) -> list[str]:
-    """Check the files, replace `path` with a zip of them in one step, and return the frameworks that they are for."""
-    names = sorted({Path(name).stem for name in members})
+    """Check the files, replace `path` with a zip of them in one step, and return the names that they have rows for."""
+    names = sorted({_subject(name) for name in members})
     with drafting(path) as draft:
         with zipfile.ZipFile(draft, "w") as archive:
             archive.comment = _MARK
@@ -89,8 +104,8 @@ def _write_zip(members: dict[str, bytes], path: Path, bundled: Traversable) -> l
                 archive.writestr(zipfile.ZipInfo(name), data, zipfile.ZIP_DEFLATED)
         try:
             trial = Database(bundled, [Layer(draft)])
-            for name in names:
-                trial.framework(name)
+            for member in members:
+                _load(trial, member)
         except DatabaseError as error:
             raise DatabaseError(error.message.replace(f"{draft}/", ""), error.fix) from None
         del trial  # which holds the draft open
@@ -99,10 +114,11 @@ def _write_zip(members: dict[str, bytes], path: Path, bundled: Traversable) -> l
 
 
 def import_copy(place: str, cache: Path, database: Database) -> list[str]:
-    """Put a copy in place of the one taken before, unless it is invalid. Return the frameworks that it has."""
+    """Put a copy in place of the one taken before, unless it is invalid. Return the names that it has rows for."""
     members = _read_copy(place, database.names)
     if not members:
-        raise InputError(f"{redact(place)} has no frameworks/NAME.toml or measured/NAME.json in it.")
+        files = "frameworks/NAME.toml, measured/NAME.json or inspected/NAME.json"
+        raise InputError(f"{redact(place)} has no {files} in it.")
     try:
         return _write_zip(members, cache / SHARED_COPY, database.root)
     except DatabaseError as error:
@@ -119,7 +135,7 @@ def _is_copy(path: Path) -> bool:
 
 
 def _curated_files(layers: Sequence[Layer], names: Sequence[str]) -> tuple[dict[str, bytes], set[str]]:
-    """Return the layers' files under frameworks/, and the frameworks for which they have a file of any kind."""
+    """Return the layers' files under frameworks/, and the paths of all their files."""
     members: dict[str, bytes] = {}
     first_holder: dict[str, Path] = {}
     for layer in layers:
@@ -132,23 +148,41 @@ def _curated_files(layers: Sequence[Layer], names: Sequence[str]) -> tuple[dict[
             if name.startswith("frameworks/") and members.setdefault(name, data) != data:
                 message = f"{holder} and {layer.path} have different {name}, and a copy holds one."
                 raise InputError(message, "Join them in one file, or delete the older one.")
-    return members, {Path(name).stem for name in first_holder}
+    return members, set(first_holder)
+
+
+def _write_additions(root: Path, member: str, database: Database, bundled: Database) -> None:
+    """Write the measurements that the layers add to the bundled data on the subject of one of their files."""
+    name = _subject(member)
+    if member == TORCH_SYMBOLS:
+        for minor, torch in database.torch_symbols.items():
+            if torch != bundled.torch_symbols.get(minor):
+                add_torch_symbols(root, torch)
+    elif member.startswith(f"{INSPECTED}/"):
+        known = {*bundled.inspections(name), *bundled.releases(name)}
+        rows = PackageRows(
+            inspections=tuple(row for row in database.inspections(name) if row not in known),
+            releases=tuple(row for row in database.releases(name) if row not in known),
+        )
+        if rows != PackageRows():
+            add_package_rows(root, name, rows)
+    else:
+        shipped = {record.key: record for record in bundled.records(name)}
+        if added := [record for record in database.records(name) if record != shipped.get(record.key)]:
+            write_records(root / "measured", name, added)
 
 
 def export_copy(path: Path, layers: Sequence[Layer], database: Database) -> list[str]:
-    """Write all that the layers add to the bundled data, and return the frameworks that it is about."""
+    """Write all that the layers add to the bundled data, and return the names that it has rows for."""
     if path.exists() and not _is_copy(path):
         raise InputError(f"{path} exists and is not an earlier copy.", "Choose another name.")
-    members, names = _curated_files(layers, database.names)
-    records = {name: database.records(name) for name in names}
-    if database.warnings:
-        raise DatabaseError("Nothing was exported, since the copy would lack what is damaged.")
+    members, paths = _curated_files(layers, database.names)
     bundled = Database(database.root)
     with tempfile.TemporaryDirectory(prefix="gpuenv-") as folder:
-        for name in names:
-            shipped = {record.key: record for record in bundled.records(name)}
-            if added := [record for record in records[name] if record != shipped.get(record.key)]:
-                write_records(Path(folder, "measured"), name, added)
+        for member in paths:
+            _write_additions(Path(folder), member, database, bundled)
+        if database.warnings:
+            raise DatabaseError("Nothing was exported, since the copy would lack what is damaged.")
         members |= _matrices_in(Path(folder), database.names, folder)
     if not members:
         raise InputError(

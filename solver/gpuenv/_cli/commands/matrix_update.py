@@ -17,12 +17,14 @@ from gpuenv._core.model import Finding, verdict_of
 from gpuenv._operations.matrix_update import MatrixUpdate, update_matrix
 
 _RECORD_FIELDS = ("framework", "version", "source", "platform", "cuda", "artifact", "yanked")
+_INSPECTION_FIELDS = ("name", "version", "platform", "artifact")
 
 
 def _share(arguments: Namespace, session: Session) -> Report:
     """Write this machine's additions to a shared copy, or take a site's copy."""
-    if arguments.frameworks or arguments.sources or arguments.platforms:
-        raise InputError("--from and --export move a whole copy, so they take no --framework, --source or --platform.")
+    if arguments.specs or arguments.frameworks or arguments.sources or arguments.platforms:
+        message = "--from and --export move a whole copy, so they take no package, --framework, --source or --platform."
+        raise InputError(message)
     if arguments.export:
         names = export_copy(user_path(arguments.export), user_layers(), session.database)
         lines = [("Wrote", f"{arguments.export}, with rows for {', '.join(names)}")]
@@ -41,10 +43,18 @@ def _lines(update: MatrixUpdate) -> Iterator[Line]:
     for record in result.relisted:
         state = "yanked" if record.yanked else f"offered for Python {', '.join(record.pythons) or '3'}"
         yield "Changed", f"{record.build()} for {record.platform} is now {state}"
+    for minor in update.packages.torch_minors:
+        yield "Measured", f"the symbols of torch {minor}"
+    for inspection in update.packages.inspected:
+        yield "Measured", f"{inspection.name} {inspection.version} for {inspection.platform}"
+    if update.packages.relisted:
+        yield "Changed", f"the list of releases of {', '.join(update.packages.relisted)}"
     if result.current:
         what = "No unmeasured release matches" if update.is_by_version else "Nothing is newer than the database"
         yield "Current", f"{what} on {', '.join(result.current)}."
-    if result.measured or result.relisted:
+    if update.packages.has_changes:
+        yield "Wrote", str(cache_folder())
+    elif result.measured or result.relisted:
         yield "Wrote", str(cache_folder() / "measured")
 
 
@@ -61,11 +71,17 @@ def run(arguments: Namespace, session: Session) -> Report:
         stopped = Finding("interrupted", "error", "Interrupted. What was measured is kept.", "Run it again to go on.")
         return Report([stopped], status=INTERRUPTED, judged=False)
     result = update.result
-    was_answered = result.measured or result.relisted or result.current
+    was_answered = result.measured or result.relisted or result.current or update.packages.has_changes
+    findings = [*result.findings, *update.packages.findings]
+    inspected = [{name: getattr(row, name) for name in _INSPECTION_FIELDS} for row in update.packages.inspected]
     return Report(
-        [*update.repairs, *result.findings],
-        extra={"measured": _records_json(result.measured), "changed": _records_json(result.relisted)},
+        [*update.repairs, *findings],
+        extra={
+            "measured": _records_json(result.measured),
+            "changed": _records_json(result.relisted),
+            "inspected": inspected,
+        },
         lines=list(_lines(update)),
-        status=0 if was_answered and verdict_of(result.findings) != "fails" else OutsideError.status,
+        status=0 if was_answered and verdict_of(findings) != "fails" else OutsideError.status,
         judged=False,
     )

@@ -9,6 +9,7 @@ from gpuenv._cli.options import add_repeatable
 
 def add_filters(parser: argparse.ArgumentParser) -> None:
     """Add the options of `matrix show`."""
+    parser.add_argument("specs", nargs="*", metavar="PACKAGE", help="a GPU package or a framework, as in 'vllm>=0.30'")
     group = parser.add_argument_group("filters")
     add_repeatable(group, "--framework", "frameworks", "SPEC", "torch, 'tensorflow<2.11', cudnn...")
     group.add_argument("--cuda", metavar="VERSION", help="such as 12 or 12.6")
@@ -19,6 +20,8 @@ def add_filters(parser: argparse.ArgumentParser) -> None:
 
 def add_measuring(parser: argparse.ArgumentParser) -> None:
     """Add the options of `matrix update`."""
+    text = "only this GPU package or framework; with versions, those instead of the newest"
+    parser.add_argument("specs", nargs="*", metavar="PACKAGE", help=text)
     group = parser.add_argument_group("measuring")
     add_repeatable(group, "--framework", "frameworks", "SPEC", "only this; with versions, those instead of the newest")
     add_repeatable(group, "--source", "sources", "NAME", "pypi, pytorch or nvidia; default: GPUENV_SOURCES, or all")

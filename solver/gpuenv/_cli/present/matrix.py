@@ -12,7 +12,7 @@ from gpuenv._cli.report import Line, Report, Table
 from gpuenv._core.model import Capability, Evidence, Host, verdict_of
 from gpuenv._operations.matrix_show import BuildListing, FrameworkSummary, ListedBuild
 
-_PYTHONS = [f"{major}.{minor}" for major in (2, 3) for minor in range(40)]
+PYTHONS = [f"{major}.{minor}" for major in (2, 3) for minor in range(40)]
 _BUILD_FIELDS = "framework version source platform package variant cuda cudnn pythons glibc yanked"
 _LEGEND = (  # a column, what a cell of it holds, and what that means
     ("GPUs", ".", "GPUs: compute capabilities that the build itself has code for."),
@@ -24,20 +24,24 @@ _LEGEND = (  # a column, what a cell of it holds, and what that means
 )
 
 
-def overview_report(summaries: Sequence[FrameworkSummary]) -> Report:
-    """Report how much is known of each framework."""
+def overview_report(summaries: Sequence[FrameworkSummary], packages: Sequence[str]) -> Report:
+    """Report how much is known of each framework, and which other packages have rows."""
     entries = [asdict(summary) for summary in summaries]
     rows = [["-" if value is None else str(value) for value in entry.values()] for entry in entries]
     columns = ("Name", "Oldest", "Newest", "Measured", "Documented", "Reported", "Issues")
     table = Table("Builds by their strongest evidence, and known issues", columns, rows)
     hints = [
+        ("Packages", ", ".join(packages)),
+        ("More", "Name a package to list its releases: gpuenv matrix show NAME"),
         ("More", "Add --framework NAME, --cuda VERSION or --gpu NAME to list builds."),
         ("More", "For this machine: gpuenv detect --json | gpuenv matrix show --host -"),
     ]
-    return Report(extra={"frameworks": entries}, tables=[table], closing=hints, status=0, judged=False)
+    return Report(
+        extra={"frameworks": entries, "packages": list(packages)}, tables=[table], closing=hints, status=0, judged=False
+    )
 
 
-def _as_ranges(chosen: Sequence[object], among: Sequence[object]) -> str:
+def as_ranges(chosen: Sequence[object], among: Sequence[object]) -> str:
     """Write neighbours as ranges: 3.9, 3.10, 3.11 and 3.13 become 3.9-3.11 3.13."""
     texts = []
     for is_chosen, group in groupby(among, key=lambda item: item in chosen):
@@ -63,7 +67,7 @@ def _number_citations(listing: BuildListing) -> dict[str, int]:
 
 
 def _gpus_cell(listed: ListedBuild, all_gpus: Sequence[Capability]) -> str:
-    text = _as_ranges(listed.native, all_gpus)
+    text = as_ranges(listed.native, all_gpus)
     if listed.jit:
         text = f"{text} +PTX".strip()
     return "?" if listed.build.cuda and not text else text
@@ -81,13 +85,13 @@ def _cells(listed: ListedBuild, host: Host, all_gpus: Sequence[Capability], cite
         "cuDNN": listed.host_cudnn or (build.cudnn or "").removeprefix("=="),
         "GPUs": _gpus_cell(listed, all_gpus),
         "Driver": "" if host.gpus else (listed.driver or "").partition(".")[0],
-        "Python": _as_ranges(build.pythons, _PYTHONS) or "any",
+        "Python": as_ranges(build.pythons, PYTHONS) or "any",
         "Verdict": verdict_of(listed.findings) if host.gpus else "",
         "Ref": " ".join(str(cited[text]) for text in citations if text in cited),
     }
 
 
-def _table(title: str, rows: Sequence[dict[str, str]]) -> Table:
+def table_of(title: str, rows: Sequence[dict[str, str]]) -> Table:
     """Make a table without the columns that are empty throughout, which keeps it within 80 characters."""
     columns = [column for column in rows[0] if any(row[column] for row in rows)]
     return Table(title, columns, [[row[column] or "-" for column in columns] for row in rows])
@@ -129,7 +133,7 @@ def listing_report(listing: BuildListing, all_gpus: Sequence[Capability], *, wit
     entries = []
     for builds in listing.frameworks:
         title = f"{builds[0].build.framework} on {host.platform}"
-        tables.append(_table(title, [_cells(listed, host, all_gpus, cited) for listed in builds]))
+        tables.append(table_of(title, [_cells(listed, host, all_gpus, cited) for listed in builds]))
         entries += [_build_json(listed, host) for listed in builds]
     closing = [("Evidence", f"[{number}] {text}") for text, number in cited.items()]
     return Report(
