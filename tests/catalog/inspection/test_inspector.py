@@ -201,3 +201,13 @@ def test_installed_files_are_read_again_when_they_change(inspector, tmp_path):
 def test_a_damaged_library_is_an_error_and_not_a_package_without_gpu_code(on_disk):
     with pytest.raises(BinaryError, match=r"demo/libdemo\.so in demo-1\.0"):
         on_disk({"demo/libdemo.so": KERNELS[:300]})
+
+
+def test_files_that_were_just_installed_stand_for_their_wheel(remote, index, inspector, tmp_path):
+    install(tmp_path / "site", MEMBERS)
+    digest = hashlib.sha256(wheel(NAME, MEMBERS)).hexdigest()
+    release = {"name": "demo", "version": "1.0", "platform": "linux-64"}
+    installed = inspector.inspect_installed(tmp_path / "site", MEMBERS, **release, sha256=digest)
+    assert inspector.cached(**release, sha256=digest) == installed == inspector.cached(**release)
+    found = remote(MEMBERS, budget=0).inspection
+    assert (found.libraries, found.artifact, found.glibc, index.requests) == (installed.libraries, NAME, "2.28", [])

@@ -92,7 +92,7 @@ class Inspector:
         if manager != "pip":  # the builds of a conda release differ, from CPU to any CUDA
             return None
         for reading in self._cache.of_release(name, version, platform):
-            if reading.inspection.manager == "pip" and reading.inspection.artifact:
+            if reading.inspection.manager == "pip" and reading.inspection.sha256:
                 return self._paired(reading)
         return None
 
@@ -111,8 +111,8 @@ class Inspector:
         its upload time if that is known, since the pairing with torch uses it.
         """
         listed = self._listed_wheel(link, platform)
-        if link.sha256 and (reading := self._cache.get(listed.name, listed.version, platform, link.sha256)):
-            return RemoteInspection(inspection=self._paired(reading, listed.uploaded))
+        if reading := self._cached_wheel(listed):
+            return RemoteInspection(inspection=self._paired(reading))
         meter = _Meter(budget, on_bytes)
         try:
             file, digest = open_wheel(client, link, meter.add)
@@ -134,7 +134,7 @@ class Inspector:
             if path.suffix != ".whl":
                 return self._inspect_conda_package(CondaArchive(path), digest, platform)
             listed = self._listed_wheel(Link(path.name, path.absolute().as_uri(), digest), platform)
-            reading = self._cache.get(listed.name, listed.version, listed.platform, digest)
+            reading = self._cached_wheel(listed)
             if reading is None:
                 reading = self._read_wheel(listed, WheelArchive(path.name, file))
                 self._cache.put(reading, digest)
@@ -152,11 +152,13 @@ class Inspector:
         requires: Sequence[str] = (),
         python: str | None = None,
         uploaded: str | None = None,
+        sha256: str | None = None,
     ) -> Inspection:
         """Inspect an installed package. Its `paths` have forward slashes, and start at `root`.
 
         That is site-packages for a wheel, and the prefix for a conda package. `requires` is its Requires-Dist or its
-        conda dependencies, as written. Files that are gone are left out.
+        conda dependencies, as written. Files that are gone are left out. Give `sha256` only for files that have just
+        been installed from the package with that hash: they then stand for it in the cache, and it for them.
         """
         names = list(paths)
         stats = _existing(root, members_to_read(names))
@@ -168,6 +170,9 @@ class Inspector:
         # Hashing gigabytes would take as long as reading them, so these files are known by their sizes and times.
         state = [(path, stat.st_size, stat.st_mtime_ns, stat.st_ino) for path, stat in sorted(stats.items())]
         digest = "installed-" + hashlib.sha256(ascii((state, listed, len(names))).encode()).hexdigest()
+        if sha256:
+            digest = sha256
+            listed = replace(listed, sha256=sha256, uploaded=upload_day(uploaded))
         reading = self._cache.get(listed.name, version, platform, digest)
         if reading is None:
             real_files = [path for path in stats if not _is_alias(root, path, stats)]
@@ -196,6 +201,25 @@ class Inspector:
             pythons=wheel.pythons,
             glibc=wheel.floor if wheel.platform.startswith("linux") else None,
         )
+
+    def _cached_wheel(self, listed: Inspection) -> Reading | None:
+        """Return an earlier reading of a wheel. It may be of the installed files, which lack the name and the day."""
+        if listed.sha256 is None:
+            return None
+        reading = self._cache.get(listed.name, listed.version, listed.platform, listed.sha256)
+        if reading is None:
+            return None
+        inspection = replace(
+            reading.inspection,
+            artifact=listed.artifact,
+            uploaded=reading.inspection.uploaded or listed.uploaded,
+            pythons=listed.pythons,
+            glibc=listed.glibc,
+        )
+        completed = replace(reading, inspection=inspection)
+        if completed != reading:
+            self._cache.put(completed, listed.sha256)
+        return completed
 
     def _read_wheel(self, listed: Inspection, archive: WheelArchive) -> Reading:
         requires = metadata_of_wheel(archive).requires_dist
@@ -254,11 +278,15 @@ class Inspector:
         return with_torch(Reading(inspection, reading.torch_uses), self._recipes, self._database)
 
     def _listed_day(self, inspection: Inspection) -> str | None:
-        """Return the day on which the database says that a release's wheel was uploaded."""
-        if inspection.manager == "pip":
-            for release in self._database.releases(inspection.name):
-                if (release.version, release.platform) == (inspection.version, inspection.platform):
-                    return release.uploaded
+        """Return the day on which a release's wheel was uploaded, if the database or the cache has it."""
+        if inspection.manager != "pip":
+            return None
+        for release in self._database.releases(inspection.name):
+            if (release.version, release.platform) == (inspection.version, inspection.platform):
+                return release.uploaded
+        for other in self._cache.of_release(inspection.name, inspection.version, inspection.platform):
+            if other.inspection.manager == "pip" and other.inspection.uploaded:
+                return other.inspection.uploaded
         return None
 
 
