@@ -105,7 +105,8 @@ class RemoteFile(io.RawIOBase):
     def _connect(self, wanted: int) -> requests.Response:
         """Return the open response, or request a range that starts here and has at least the wanted bytes."""
         if self._response is None:
-            self._end = min(self._size - len(self._tail), max(self._position + max(wanted, _WINDOW), self._expected))
+            ahead = self._expected if self._expected > self._position else self._position + _WINDOW
+            self._end = min(self._size - len(self._tail), max(self._position + wanted, ahead))
             span = f"{self._position}-{self._end - 1}"
             response = self._client.get(self._url, {"Range": f"bytes={span}", **IDENTITY})
             if not response.ok:

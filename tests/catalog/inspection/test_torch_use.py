@@ -66,6 +66,7 @@ def test_a_torch_newer_than_the_symbols_is_never_taken_for_the_newest_known():
     assert pair([ALWAYS], "2025-10-20") == "==1.4.*"
     assert pair([ALWAYS], "2026-06-01") == "==1.4.*?"
     assert pair([ALWAYS], "2026-06-01", "==1.6.0") == "==1.6.*"
+    assert pair([ALWAYS], "2026-06-01", ">=1.6.0,<1.7.0a0") == "==1.6.*"
     assert pair([FROM_2, NOWHERE], "2026-06-01") == ">=1.5?"
 
 

@@ -17,7 +17,6 @@ from gpuenv._base.remote_file import RemoteFile, open_remote
 from gpuenv._base.simple_index import Link, local_path
 from gpuenv._catalog.binaries.archives import CondaArchive, read_member
 from gpuenv._catalog.binaries.errors import BinaryError
-from gpuenv._core.model import parse_version
 
 _LAST_SECOND = 253402300799  # of the year 9999: a larger timestamp counts milliseconds
 
@@ -77,10 +76,9 @@ def read_conda_index(archive: CondaArchive) -> CondaIndex:
     """Read a conda package's description of itself, or raise BinaryError."""
     try:
         index = parse_json(read_member(archive, "info/index.json"), archive.filename)
-        parse_version(index["version"])
         return CondaIndex(
             name=str(index["name"]),
-            version=index["version"],
+            version=str(index["version"]),
             build=str(index["build"]),
             platform=str(index["subdir"]),
             depends=tuple(spec.strip() for spec in index.get("depends", ())),

@@ -10,6 +10,7 @@ from typing import IO
 from gpuenv._base.errors import InputError
 from gpuenv._base.simple_index import Link
 from gpuenv._catalog.binaries.archives import CondaArchive, WheelArchive
+from gpuenv._catalog.binaries.errors import BinaryError
 from gpuenv._catalog.database.measured import Record
 from gpuenv._catalog.harvest.artifacts import check_artifact_name, open_local, read_conda_index
 from gpuenv._catalog.harvest.measure import measure
@@ -93,10 +94,14 @@ def _measure_conda_package(path: Path, recipes: HarvestRecipes) -> Record:
     if index.platform not in PLATFORMS:
         raise InputError(f"{path.name} is for {index.platform}, which is not one of {', '.join(PLATFORMS)}.")
 
+    try:
+        version = parse_version(index.version).public
+    except ValueError as error:
+        raise BinaryError(f"Cannot read {path.name}: its info/index.json is invalid ({error!r}).") from None
     listed = Record(
         framework=recipe.framework,
         package=index.name,
-        version=parse_version(index.version).public,
+        version=version,
         source="conda",
         platform=index.platform,
         artifact=path.name,

@@ -125,10 +125,14 @@ def _count_missing(use: TorchUse, torch: TorchSymbols) -> int:
 
 def _pinned_minor(declared: SpecifierSet) -> str | None:
     """Return the one minor that a requirement allows, if it names it."""
+    ceilings = SpecifierSet(",".join(str(clause) for clause in declared if clause.operator in ("<", "<=")))
     for clause in declared:
         version = clause.version.removesuffix(".*")
         parts = version.count(".") + 1
         if (clause.operator == "==" and parts >= 2) or (clause.operator == "~=" and parts >= 3):
+            return minor_of(version)
+        # conda writes a pin as a range, such as >=2.6.0,<2.7.0a0.
+        if clause.operator == ">=" and not ceilings.contains(_next_minor(version)):
             return minor_of(version)
     return None
 
@@ -178,7 +182,7 @@ def _built_for(
     candidates = _unbroken_runs(candidates, abi, known) or candidates
     if len(candidates) == 1:
         return Pairing(f"=={candidates[0].minor}.*")
-    return Pairing(f">={candidates[0].minor},<{_next_minor(candidates[-1])}", is_estimated=True)
+    return Pairing(f">={candidates[0].minor},<{_next_minor(candidates[-1].minor)}", is_estimated=True)
 
 
 def _unbroken_runs(
@@ -211,12 +215,12 @@ def _unresolved(use: TorchUse, declared: SpecifierSet, known: Sequence[TorchSymb
         return Pairing(str(declared) or ">=0", is_estimated=True)
     nearest = min(reversed(known), key=lambda torch: _count_missing(use, torch))
     if nearest is known[-1]:
-        return Pairing(f">={_next_minor(nearest)}", is_estimated=True)
+        return Pairing(f">={_next_minor(nearest.minor)}", is_estimated=True)
     if nearest is known[0]:
         return Pairing(f"<{nearest.minor}", is_estimated=True)
     return Pairing(f"=={nearest.minor}.*", is_estimated=True)
 
 
-def _next_minor(torch: TorchSymbols) -> str:
-    version = parse_version(torch.version)
-    return f"{version.major}.{version.minor + 1}"
+def _next_minor(version: str) -> str:
+    parsed = parse_version(version)
+    return f"{parsed.major}.{parsed.minor + 1}"
