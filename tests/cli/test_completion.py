@@ -21,6 +21,7 @@ printf '%s\\n' "${COMPREPLY[@]}"
         ("gpuenv create --no-v", ["--no-verify"]),
         ("gpuenv plan --framework tens", ["tensorflow", "tensorrt"]),
         ("gpuenv check --file req", ["requirements.txt"]),
+        ("gpuenv create torch vllm", ["vllm", "vllm-flash-attn"]),
     ],
 )
 def test_tab(cli, tmp_path, line, expected):

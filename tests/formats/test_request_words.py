@@ -117,3 +117,44 @@ def test_a_slip_gets_the_next_step(cli, monkeypatch, words, fix):
         monkeypatch.delenv(name, raising=False)
     status, data = cli(*words.split())
     assert (status, fix in data["findings"][0]["fix"]) == (2, True), data
+
+
+@pytest.mark.parametrize(
+    ("plain", "flagged"),
+    [
+        ("torch timm", "--framework torch --pip timm"),
+        ("pytorch=2.7 --cuda 12 timm=1.0", "--framework torch==2.7.* --cuda 12 --pip timm==1.0.*"),
+        ("'jax[cuda12]' 'vllm[audio]>=0.20'", "--framework jax --cuda 12 --pip 'vllm[audio]>=0.20'"),
+        ("python=3.12 vllm", "--python ==3.12.* --pip vllm"),
+        ("bioconda::samtools 'numpy 2.1'", "--with bioconda::samtools --with 'numpy 2.1'"),
+        ("xgboost --source conda", "--with xgboost --source conda"),
+        ("torchx ngboost ruamel.yaml", "--pip torchx --pip ngboost --pip ruamel.yaml"),
+    ],
+)
+def test_a_package_needs_no_flag(plain, flagged):
+    assert request(*shlex.split(plain)) == request(*shlex.split(flagged))
+
+
+@pytest.mark.parametrize(
+    ("word", "fix"),
+    [
+        ("pytroch", "Did you mean torch?"),
+        ("tensorflw==2.15", "Did you mean tensorflow?"),
+        ("xgbooost", "Did you mean xgboost?"),
+        ("requirements.txt", "--file requirements.txt"),
+        ("2.7.1", "as in torch==2.7.1"),
+        ("torch==two", "Write it as torch=="),
+    ],
+)
+def test_a_word_that_is_no_package_gets_the_next_step(word, fix):
+    with pytest.raises(InputError) as raised:
+        request(word)
+    assert fix in raised.value.fix
+
+
+@pytest.mark.parametrize(
+    ("words", "name"),
+    [("torch timm", "torch"), ("Faster_Whisper>=1", "faster-whisper"), ("d c b a ipykernel", "a-b-c"), (".", "gpuenv")],
+)
+def test_an_environment_is_named_after_its_frameworks_or_else_its_packages(words, name):
+    assert request(*words.split()).default_name == name

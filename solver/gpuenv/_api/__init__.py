@@ -2,7 +2,7 @@
 
 from gpuenv._api.environments import create, lock
 from gpuenv._api.questions import check, detect, plan
-from gpuenv._api.types import Build, CreateResult, Finding, Gpu, Host, LockResult, Package, Result
+from gpuenv._api.types import Build, CreateResult, Finding, Gpu, GpuPackage, Host, LockResult, Package, Result
 from gpuenv._base.errors import GpuenvError
 
 __all__ = [
@@ -10,6 +10,7 @@ __all__ = [
     "CreateResult",
     "Finding",
     "Gpu",
+    "GpuPackage",
     "GpuenvError",
     "Host",
     "LockResult",

@@ -7,10 +7,11 @@ from collections.abc import Iterable, Sequence
 from dataclasses import asdict
 from typing import Any
 
-from gpuenv._api.types import Build, Finding, Gpu, Host
+from gpuenv._api.types import Build, Finding, Gpu, GpuPackage, Host
 from gpuenv._base.errors import InputError
 from gpuenv._core import model
 from gpuenv._core.fleet import by_platform
+from gpuenv._core.gpu_packages.verdicts import PackageVerdict
 from gpuenv._core.rules import Stack
 from gpuenv._host import host_from_json
 from gpuenv._operations.hosts import HostOptions
@@ -80,7 +81,23 @@ def public_host(host: model.Host) -> Host:
     )
 
 
-def result_fields(stack: Stack, findings: Sequence[model.Finding]) -> dict[str, Any]:
+def _public_package(verdict: PackageVerdict) -> GpuPackage:
+    return GpuPackage(
+        name=verdict.package.name,
+        version=verdict.package.version,
+        manager=verdict.package.manager,
+        result=verdict.result,
+        cuda=verdict.cuda,
+        torch=verdict.torch,
+        named=verdict.package.is_named,
+        optional=verdict.is_optional,
+        codes=tuple(dict.fromkeys(finding.code for finding in verdict.findings)),
+    )
+
+
+def result_fields(
+    stack: Stack, verdicts: Sequence[PackageVerdict], findings: Sequence[model.Finding]
+) -> dict[str, Any]:
     """Return the fields that every kind of `Result` has."""
     builds = tuple(
         Build(
@@ -96,5 +113,6 @@ def result_fields(stack: Stack, findings: Sequence[model.Finding]) -> dict[str, 
         "verdict": model.verdict_of(findings),
         "python": stack.python,
         "builds": builds,
+        "gpu_packages": tuple(map(_public_package, verdicts)),
         "findings": _public_findings(dict.fromkeys(findings)),
     }

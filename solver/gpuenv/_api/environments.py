@@ -93,7 +93,7 @@ def _lock_fields(outcome: Outcome) -> dict[str, Any]:
         for package in lock.packages
     ]
     return {
-        **result_fields(outcome.platforms[0].stack, outcome.findings),
+        **result_fields(outcome.platforms[0].stack, outcome.platforms[0].gpu_packages, outcome.findings),
         "packages": tuple(packages),
         "changes": tuple(change.text for change in outcome.adaptations or ()),
         "files": tuple(path.absolute() for path in outcome.written),
@@ -107,8 +107,9 @@ def _hosts(host: Host | Iterable[Host] | None) -> HostOptions:
 
 
 def lock(
-    frameworks: Words = (),
+    specs: Words = (),
     *,
+    frameworks: Words = (),
     file: PathLike | None = None,
     host: Host | Iterable[Host] | None = None,
     python: str | None = None,
@@ -130,6 +131,7 @@ def lock(
 
     check_text(python=python, cuda=cuda, as_of=as_of)
     request = RequestOptions(
+        specs=word_list(specs),
         frameworks=word_list(frameworks),
         python=python,
         cuda=cuda,
@@ -153,8 +155,9 @@ def lock(
 
 
 def create(
-    frameworks: Words = (),
+    specs: Words = (),
     *,
+    frameworks: Words = (),
     file: PathLike | None = None,
     host: Host | Iterable[Host] | None = None,
     python: str | None = None,
@@ -183,6 +186,7 @@ def create(
     if name is not None and prefix is not None:
         raise InputError("name and prefix both say where the environment goes.", "Keep one of them.")
     request = RequestOptions(
+        specs=word_list(specs),
         frameworks=word_list(frameworks),
         python=python,
         cuda=cuda,

@@ -56,33 +56,42 @@ def _one_host(host: Host | None, database: Database) -> HostOptions:
     return HostOptions(hosts=[find_target(options, database)])
 
 
-def _request(frameworks: Words, python: str | None, cuda: str | None, cpu: bool, sources: Words) -> RequestOptions:
+def _request(
+    specs: Words, frameworks: Words, python: str | None, cuda: str | None, cpu: bool, sources: Words
+) -> RequestOptions:
     check_text(python=python, cuda=cuda)
     return RequestOptions(
-        frameworks=word_list(frameworks), python=python, cuda=cuda, cpu=cpu, sources=word_list(sources)
+        specs=word_list(specs),
+        frameworks=word_list(frameworks),
+        python=python,
+        cuda=cuda,
+        cpu=cpu,
+        sources=word_list(sources),
     )
 
 
 def plan(
-    frameworks: Words,
+    specs: Words = (),
     *,
+    frameworks: Words = (),
     host: Host | None = None,
     python: str | None = None,
     cuda: str | None = None,
     cpu: bool = False,
     sources: Words = (),
 ) -> Result:
-    """Choose the newest builds that run together on a host. With no solution, the result has no builds."""
+    """Choose the newest frameworks and packages that run together on a host. With no solution, the verdict says so."""
     database = Database.of_user()
-    options = _request(frameworks, python, cuda, cpu, sources)
+    options = _request(specs, frameworks, python, cuda, cpu, sources)
     request = planning.parse_plan_request(options, database, among=judged_names(database))
     (result,) = planning.plan(request, _one_host(host, database), database)
-    return Result(**result_fields(result.stack, [*result.findings, *database.warnings]))
+    return Result(**result_fields(result.stack, result.gpu_packages, [*result.findings, *database.warnings]))
 
 
 def check(
-    frameworks: Words = (),
+    specs: Words = (),
     *,
+    frameworks: Words = (),
     file: PathLike | None = None,
     host: Host | None = None,
     python: str | None = None,
@@ -90,8 +99,8 @@ def check(
     cpu: bool = False,
     sources: Words = (),
 ) -> Result:
-    """Judge named builds, or what a file would install, on a host. It never picks a substitute."""
+    """Judge named frameworks and packages, or what a file would install, on a host. It never picks a substitute."""
     database = Database.of_user()
-    options = _request(frameworks, python, cuda, cpu, sources)
+    options = _request(specs, frameworks, python, cuda, cpu, sources)
     (checked,) = check_hosts(options, path_text(file), _one_host(host, database), database).platforms.values()
-    return Result(**result_fields(checked.stack, [*checked.findings, *database.warnings]))
+    return Result(**result_fields(checked.stack, checked.gpu_packages, [*checked.findings, *database.warnings]))

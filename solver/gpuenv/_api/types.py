@@ -59,12 +59,28 @@ class Build:
 
 
 @dataclass(frozen=True, kw_only=True)
+class GpuPackage:
+    """A package beside the frameworks that holds or runs GPU code, and how it fares on the host."""
+
+    name: str
+    version: str | None  # None where a file or a plan leaves it open
+    manager: Literal["conda", "pip"]
+    result: Literal["works", "caveat", "fails", "unknown", "not-judged"]
+    cuda: str | None = None  # that of the libraries which it loads
+    torch: str | None = None  # the releases of torch that it goes with, as a specifier; None if it uses no torch
+    named: bool = False  # the request names it
+    optional: bool = False  # the packages that brought it work without it
+    codes: tuple[str, ...] = ()  # of the findings about it
+
+
+@dataclass(frozen=True, kw_only=True)
 class Result:
     """The answer of `plan` or `check`."""
 
     verdict: Literal["works", "caveat", "fails", "unknown"]
     python: str | None = None
     builds: tuple[Build, ...] = ()
+    gpu_packages: tuple[GpuPackage, ...] = ()
     findings: tuple[Finding, ...] = ()
 
     def __bool__(self) -> bool:
@@ -84,7 +100,7 @@ class Package:
 
 @dataclass(frozen=True, kw_only=True)
 class LockResult(Result):
-    """The answer of `lock`. With several platforms, `python` and `builds` are those of the first."""
+    """The answer of `lock`. With several platforms, `python`, `builds` and `gpu_packages` are those of the first."""
 
     packages: tuple[Package, ...] = ()
     changes: tuple[str, ...] = ()  # what was adapted in the request of a file

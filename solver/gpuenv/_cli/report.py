@@ -31,6 +31,7 @@ class Report:
     lines: Sequence[Line] = ()  # shown above the findings
     closing: Sequence[Line] = ()  # and below them
     tables: Sequence[Table] = ()
+    gpu_packages: Sequence[dict[str, Any]] | None = None  # None for a command that judges no packages
     status: int | None = None  # when it does not follow from the verdict
     judged: bool = True  # False for a command that only prints data
 
@@ -50,4 +51,6 @@ class Report:
         data: dict[str, Any] = {"schema": 1}
         if self.judged:
             data.update(verdict=self.verdict, python=self.python, builds=self.builds)
+        if self.gpu_packages is not None:
+            data["gpu_packages"] = self.gpu_packages
         return {**data, **self.extra, "findings": [asdict(finding) for finding in self.findings]}

@@ -23,7 +23,7 @@ from gpuenv._environment.transaction import check_replaceable, recover
 from gpuenv._formats.lock.condalock import FILE_NAME, read_lock
 from gpuenv._formats.lock.environment_yml import is_untouched
 from gpuenv._host import probe
-from gpuenv._operations.audit import judged
+from gpuenv._operations.audit import judged, judged_packages
 from gpuenv._operations.context import Context
 from gpuenv._operations.environment_paths import prefix_for_name
 from gpuenv._operations.hosts import HostOptions, find_targets
@@ -133,7 +133,11 @@ def _create_from_lock(path: str, options: CreateOptions, host: Host, here: Host,
     # conda starts up while the lock is judged.
     conda = None if lock.is_venv or options.lock.venv else find_conda(will_solve=False)
     stack, findings = judged(lock, host, context.database)
-    outcome = Outcome.of([PlatformResult(origin="locked", host=host, stack=stack, findings=findings, lock=lock)])
+    verdicts = judged_packages(lock, stack, host, context.database)
+    result = PlatformResult(
+        origin="locked", host=host, stack=stack, findings=findings, lock=lock, gpu_packages=verdicts
+    )
+    outcome = Outcome.of([result])
     if outcome.verdict == "fails":
         return _with_way_out(outcome, path, lock, host, options.lock.hosts, context)
     if options.lock.request.kernel and not has_kernel(lock):

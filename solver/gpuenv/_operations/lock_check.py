@@ -16,7 +16,7 @@ from gpuenv._core.rules import Stack
 from gpuenv._formats.lock.condalock import InconsistentLock, LockFile
 from gpuenv._formats.lock.files import LockFiles
 from gpuenv._formats.lock.metadata import without_credentials
-from gpuenv._operations.audit import judged
+from gpuenv._operations.audit import judged, judged_packages
 from gpuenv._operations.context import Context
 from gpuenv._operations.hosts import find_targets, site_hosts
 from gpuenv._operations.lock_input import SEPARATE_FOLDER, read_lock_input
@@ -69,7 +69,8 @@ def _check_platform(host: Host, locks: Sequence[Lock], folder: Path, context: Co
         return PlatformResult(origin="locked", host=host, stack=Stack(()), findings=[missing])
     stack, findings = judged(lock, host, context.database)
     findings += [_stale(fault, _relock_advice(context)) for fault in mismatches(lock, stack, folder, context.database)]
-    return PlatformResult(origin="locked", host=host, stack=stack, findings=findings)
+    verdicts = judged_packages(lock, stack, host, context.database)
+    return PlatformResult(origin="locked", host=host, stack=stack, findings=findings, gpu_packages=verdicts)
 
 
 def _check_environment_files(locks: Sequence[Lock], folder: Path, context: Context) -> list[Finding]:

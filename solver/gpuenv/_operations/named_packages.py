@@ -103,7 +103,7 @@ def sort_specs(
 
 def known_names(database: Database, among: Sequence[str]) -> dict[str, str]:
     """Return the frameworks `among` and the packages that the database knows, by each of their spellings."""
-    names: dict[str, str] = {}
+    names = {name: name for name in database.known_packages}
     for framework in map(database.framework, among):
         for spelling in (framework.name, *framework.aliases):
             names[canonical_name(spelling)] = framework.name
@@ -187,5 +187,5 @@ def _refuse_misspelling(name: str, known: Mapping[str, str]) -> None:
         is_slip = differences <= 1 and own_letters.keys() <= letters.keys() and name[0] == spelling[0]
         is_longer_name = name.startswith(spelling) and name[-1] != spelling[-1]
         if is_slip and not is_longer_name and len(spelling) >= _SHORTEST_GUARDED_NAME:
-            fix = f"Did you mean {known[spelling]}? For a package of this very name, write --pip {name}."
-            raise InputError(f"{name} looks like a misspelling of {spelling}.", fix)
+            message = f"Unknown framework or package {name!r}. A name so close to {spelling} needs --pip."
+            raise InputError(message, f"Did you mean {known[spelling]}?")

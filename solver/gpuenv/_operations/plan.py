@@ -57,11 +57,24 @@ def plan_result(planned: Plan, request: Request, database: Database) -> Platform
     )
 
 
+def _result_with_packages(planned: Plan, request: Request, database: Database) -> PlatformResult:
+    from gpuenv._core.plan.packages import with_packages  # imported here to keep it out of a plain plan's start-up
+
+    with_them, verdicts = with_packages(planned)
+    result = replace(plan_result(with_them, request, database), gpu_packages=verdicts)
+    if planned.choice and not with_them.choice:  # a fleet's table would be about the frameworks alone
+        return replace(result, fleet=None)
+    return result
+
+
 def plan(request: Request, hosts: HostOptions, database: Database) -> list[PlatformResult]:
     """Choose builds for each platform of the hosts."""
     targets = find_targets(hosts, database)
     results = []
     for host in targets:
         planned = plan_as_of(request_for(request, host, targets), host, database)
-        results.append(plan_result(planned, request, database))
+        if request.pip or request.conda or request.code:
+            results.append(_result_with_packages(planned, request, database))
+        else:
+            results.append(plan_result(planned, request, database))
     return results

@@ -6,7 +6,7 @@ from argparse import Namespace
 from dataclasses import replace
 
 from gpuenv._cli.inputs import host_options, request_options
-from gpuenv._cli.present.builds import stack_report
+from gpuenv._cli.present.builds import stack_report, with_packages
 from gpuenv._cli.present.fleet import with_fleet
 from gpuenv._cli.present.platforms import combine_reports
 from gpuenv._cli.report import Report
@@ -19,6 +19,7 @@ from gpuenv._operations.check_hosts import check_hosts
 
 def _platform_report(checked: Checked, file: str | None) -> Report:
     report = stack_report(checked.stack, checked.findings, checked.host, "Judged")
+    report = with_packages(report, checked.gpu_packages)
     extra = {"host": host_to_json(checked.host), "format": checked.kind, "nearest": checked.nearest}
     report = replace(report, extra=extra)
     if file:

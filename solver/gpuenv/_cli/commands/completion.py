@@ -22,12 +22,16 @@ _PATHS = ("FILE", "FILE|URL", "DIR", "FOLDER", "PATH")
 
 
 def _values(action: Action, **context: Any) -> Sequence[str]:
-    """Return the values that can follow an option."""
+    """Return the values that can follow an option, or stand by themselves."""
     database = Database.of_user()
     if action.metavar in _PATHS:
         return list(FilesCompleter()(**context))
     if "--framework" in action.option_strings:
         return verifiable_frameworks(database)
+    if action.dest == "specs":
+        return sorted({*verifiable_frameworks(database), *database.known_packages})
+    if "--pip" in action.option_strings:
+        return sorted(database.known_packages)
     if "--gpu" in action.option_strings:
         return sorted({gpu.name for gpu in load_gpus(database.root / "gpus.toml")})
     return {"--source": SOURCES, "--platform": PLATFORMS}.get("".join(action.option_strings), ())

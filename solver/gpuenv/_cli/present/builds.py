@@ -3,12 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
 
 from gpuenv._cli.present.hosts import host_lines
 from gpuenv._cli.report import Line, Report
 from gpuenv._core.model import Build, Finding, Host
 from gpuenv._core.rules import Stack
+
+if TYPE_CHECKING:
+    from gpuenv._core.gpu_packages.verdicts import PackageVerdict
+    from gpuenv._core.lock import Lock
 
 
 def build_json(build: Build, cudnn: str | None) -> dict[str, Any]:
@@ -48,3 +53,14 @@ def stack_lines(stack: Stack, label: str, *, unknown_version: str | None = None)
 def stack_report(stack: Stack, findings: Sequence[Finding], host: Host, label: str) -> Report:
     """Report a stack on a host."""
     return Report(findings, stack.python, stack_json(stack), lines=[*host_lines(host), *stack_lines(stack, label)])
+
+
+def with_packages(report: Report, verdicts: Sequence[PackageVerdict], lock: Lock | None = None) -> Report:
+    """Add to a report the verdicts on GPU packages, and the other packages that a lock's request names."""
+    if not verdicts and lock is None:
+        return replace(report, gpu_packages=[])
+    # Imported here to keep it out of the start-up of a `plan` that has no packages.
+    from gpuenv._cli.present.packages import package_json, package_lines
+
+    lines = [*report.lines, *package_lines(verdicts, lock)]
+    return replace(report, lines=lines, gpu_packages=[package_json(verdict) for verdict in verdicts])

@@ -22,10 +22,10 @@ from gpuenv._operations.results import Installation, Outcome
 
 def _size_line(lock: Lock) -> Line:
     counts = [f"{len(lock.of(manager))} {manager}" for manager in ("conda", "pip") if lock.of(manager)]
-    text = " and ".join(counts)
+    text = f"{' and '.join(counts)} packages"
     if lock.download_size:
         text += f"; {size_text(lock.download_size)} to download, less what is cached"
-    return "Packages", text
+    return "Total", text
 
 
 def _shows_size(result: PlatformResult, outcome: Outcome) -> bool:

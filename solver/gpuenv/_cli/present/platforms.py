@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
 
-from gpuenv._cli.present.builds import stack_report
+from gpuenv._cli.present.builds import stack_report, with_packages
 from gpuenv._cli.present.fleet import with_fleet
 from gpuenv._cli.report import Line, Report
 from gpuenv._core.plan import PassedOver
@@ -50,6 +50,7 @@ def _with_alternatives(report: Report, result: PlatformResult, alternatives: Alt
 def platform_report(result: PlatformResult, *, try_with: str = "") -> Report:
     """Report one platform. `try_with` goes before the flags of the nearest request that has a solution."""
     report = stack_report(result.stack, result.findings, result.host, _LABELS[result.origin])
+    report = with_packages(report, result.gpu_packages, result.lock)
     if result.alternatives:
         report = _with_alternatives(report, result, result.alternatives, try_with)
     elif result.origin == "source" and result.lock:

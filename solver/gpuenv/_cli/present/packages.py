@@ -1,0 +1,72 @@
+"""Named packages and the verdicts on GPU packages, as labelled lines and as JSON."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from gpuenv._base.text import some_of
+from gpuenv._cli.report import Line
+from gpuenv._core.gpu_packages.verdicts import PackageVerdict
+from gpuenv._core.lock import Lock
+from gpuenv._core.model import canonical_name
+
+_LABEL = "Package"
+_PLAIN_PACKAGES_SHOWN = 12  # a file may name hundreds
+
+
+def package_json(verdict: PackageVerdict) -> dict[str, Any]:
+    """Return a package's entry in `gpu_packages`."""
+    package = verdict.package
+    return {
+        "name": package.name,
+        "version": package.version,
+        "manager": package.manager,
+        "result": verdict.result,
+        "cuda": verdict.cuda,
+        "torch": verdict.torch,
+        "named": package.is_named,
+        "optional": verdict.is_optional,
+        "codes": list(dict.fromkeys(finding.code for finding in verdict.findings)),
+    }
+
+
+def package_lines(verdicts: Sequence[PackageVerdict], lock: Lock | None) -> list[Line]:
+    """List the named packages, then the GPU packages that came with them. Those that fare alike share a line."""
+    lines = [_verdict_line([verdict]) for verdict in verdicts if verdict.package.is_named]
+    if lock and (plain := _other_named_packages(lock, verdicts)):
+        shown = some_of(plain, _PLAIN_PACKAGES_SHOWN)
+        lines.append((_LABEL, f"{shown}: no GPU code of {'its' if len(plain) == 1 else 'their'} own"))
+    by_result: dict[str, list[PackageVerdict]] = {}
+    for verdict in verdicts:
+        if not verdict.package.is_named:
+            by_result.setdefault(_result_text(verdict), []).append(verdict)
+    return [*lines, *map(_verdict_line, by_result.values())]
+
+
+def _result_text(verdict: PackageVerdict) -> str:
+    text = verdict.result.replace("-", " ")
+    return f"{text}, optional" if verdict.is_optional and verdict.result != "works" else text
+
+
+def _verdict_line(alike: Sequence[PackageVerdict]) -> Line:
+    """Return the line of some packages with one result. A package that has it to itself shows its CUDA."""
+    releases = ", ".join(f"{verdict.package.name} {verdict.package.version or ''}".strip() for verdict in alike)
+    if len(alike) == 1 and alike[0].cuda:
+        releases += f" (CUDA {alike[0].cuda})"
+    return _LABEL, f"{releases}: {_result_text(alike[0])}"
+
+
+def _other_named_packages(lock: Lock, verdicts: Sequence[PackageVerdict]) -> list[str]:
+    """Return the releases of the packages that a lock's request names, and that have no verdict."""
+    if lock.request is None:
+        return []
+    named = set(lock.request.package_names)
+    judged = {verdict.package.name for verdict in verdicts}
+    releases = {}
+    for package in lock.packages:
+        name = canonical_name(package.name)
+        is_named = name in named or (package.source is not None and package.source.asked in lock.request.code)
+        if is_named and name not in judged:
+            releases[name] = f"{package.name} {package.version}"
+    return [releases[name] for name in sorted(releases)]
