@@ -12,6 +12,7 @@ from gpuenv._catalog.binaries.dynamic_loader import Disk
 from gpuenv._catalog.database import Database
 from gpuenv._catalog.database.load_steps import load_loading
 from gpuenv._core.fleet import change_each
+from gpuenv._core.gpu_packages.verdicts import PackageVerdict
 from gpuenv._core.model import Host
 from gpuenv._core.request import FrameworkSpec, Request
 from gpuenv._doctor.files.checks import run_checks
@@ -28,10 +29,21 @@ def examine_environment(
 
     `shell` holds the variables of the user's shell, and defaults to those of this process.
     """
-    env = open_environment(prefix, dict(os.environ if shell is None else shell), Disk())
+    context = _context(prefix, host, database, invocation, os.environ if shell is None else shell)
+    return run_checks(context), context.host
+
+
+def judge_gpu_packages(prefix: Path, host: Host, database: Database) -> list[PackageVerdict]:
+    """Return what the rules make of the GPU packages of any environment."""
+    return _context(prefix, host, database, Invocation(), os.environ).gpu_packages
+
+
+def _context(
+    prefix: Path, host: Host, database: Database, invocation: Invocation, shell: Mapping[str, str]
+) -> DoctorContext:
+    env = open_environment(prefix, dict(shell), Disk())
     host = _host_on_platform(host, env.platform, invocation)
-    context = DoctorContext(env=env, host=host, facts=database, loading=load_loading(), invocation=invocation)
-    return run_checks(context), host
+    return DoctorContext(env=env, host=host, facts=database, loading=load_loading(), invocation=invocation)
 
 
 def examine_app(

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
+from gpuenv._core.gpu_packages.verdicts import PackageVerdict
 from gpuenv._core.model import Build, Finding, Severity
 
 UNVERSIONED = "0"  # the version of a build whose files state none
@@ -41,6 +42,7 @@ class Examination:
     python: str | None = None
     platform: str | None = None  # that the examined files are for
     kind: str = ""  # what was examined, such as "venv"
+    gpu_packages: tuple[PackageVerdict, ...] = ()
 
 
 def make_fault(

@@ -152,6 +152,14 @@ class InstalledPackage:
                 found.append(Requirement(text))
         return tuple(found)
 
+    @cached_property
+    def required_names(self) -> tuple[str, ...]:
+        """The names of the packages that it requires, other than through an extra, without the cost of parsing."""
+        if self.manager == "conda":
+            return tuple(spec.partition(" ")[0] for spec in self.depends)
+        found = re.findall(r"(?im)^Requires-Dist: *([\w.-]+)(?![\w.-]|.*\bextra *==)", self.metadata)
+        return tuple(dict.fromkeys(canonicalize_name(name) for name in found))
+
     def mentions(self, name: str) -> bool:
         """Tell whether its metadata has a requirement on a project, without the cost of parsing them all."""
         return re.search(rf"(?im)^Requires-Dist: {re.escape(name)}(?![\w.-])", self.metadata) is not None

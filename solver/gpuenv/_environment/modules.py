@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import re
 from collections import Counter
+from collections.abc import Iterable
+from pathlib import Path
 
 from gpuenv._base.text import read_or_empty
 from gpuenv._environment.inventory import InstalledPackage
@@ -61,6 +63,18 @@ def main_module(package: InstalledPackage) -> str | None:
         if not any(_NOT_FOR_IMPORT.fullmatch(part) for part in module.split(".")):
             return module
     return None
+
+
+def any_python(path: str) -> str:
+    """Return a file's path without the release of Python that it is for."""
+    return re.sub(r"\.(cpython-|cp)\d+t?-", r".\1*-", path)
+
+
+def locate_files(paths: Iterable[str], package: InstalledPackage) -> tuple[Path, ...]:
+    """Return where a package installed the files that an inspection names, which may be of another Python's wheel."""
+    by_path = {any_python(name.rpartition("site-packages/")[2]): name for name in package.files}
+    names = [by_path.get(any_python(path)) for path in paths]
+    return tuple(package.root / name for name in names if name)
 
 
 def _letters(name: str) -> str:

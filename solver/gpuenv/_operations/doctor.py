@@ -23,6 +23,7 @@ from gpuenv._operations.options import EnvironmentName
 from gpuenv._operations.request_options import RequestOptions
 
 if TYPE_CHECKING:
+    from gpuenv._core.gpu_packages.verdicts import PackageVerdict
     from gpuenv._doctor.files.fix_commands import Invocation
     from gpuenv._doctor.model import Examination
 
@@ -36,6 +37,7 @@ class DoctorResult:
     findings: Sequence[Finding]
     place: Path | None = None  # the environment or folder that was examined
     kind: str = ""  # what kind of environment that is, in words
+    gpu_packages: Sequence[PackageVerdict] = ()  # as the rules judge them; `findings` has what the doctor makes of that
 
 
 def _described_host(hosts: HostOptions, database: Database) -> Host | None:
@@ -78,7 +80,14 @@ def _invocation(request: RequestOptions, hosts: HostOptions, context: Context) -
 
 def _result(place: Path, examination: Examination, host: Host) -> DoctorResult:
     stack = Stack(examination.builds, examination.python, examination.cudnn)
-    return DoctorResult(host=host, stack=stack, findings=examination.findings, place=place, kind=examination.kind)
+    return DoctorResult(
+        host=host,
+        stack=stack,
+        findings=examination.findings,
+        place=place,
+        kind=examination.kind,
+        gpu_packages=examination.gpu_packages,
+    )
 
 
 def diagnose_environment(

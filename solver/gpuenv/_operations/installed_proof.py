@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import shlex
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from gpuenv._core.gpu_packages.verdicts import PackageVerdict
 from gpuenv._core.lock import Lock
 from gpuenv._core.model import UNKNOWN, Finding, Host, verdict_of
 from gpuenv._environment.verify.assess import NOT_TESTED, Proof
@@ -57,15 +59,22 @@ def skip_tests(installation: Installation, findings: list[Finding], context: Con
 
 
 def run_tests(
-    installation: Installation, findings: list[Finding], lock: Lock, here: Host, context: Context, *, for_another: bool
+    installation: Installation,
+    findings: list[Finding],
+    lock: Lock,
+    here: Host,
+    context: Context,
+    *,
+    for_another: bool,
+    gpu_packages: Sequence[PackageVerdict],
 ) -> Trial:
-    """Test the frameworks of an installation, and its compilers if it has build tools."""
+    """Test the frameworks and packages of an installation, and its compilers if it has build tools."""
     from_source = lock.request is not None and lock.request.from_source
     build_tools = lock.request is not None and lock.request.build_tools
     passed = True
     if not from_source:  # an environment for building a framework does not hold it yet
         skip_gpu = _reason_to_skip_gpu(lock, here, context) if for_another else None
-        proof = prove(installation.prefix, here, lock, context, skip_gpu)
+        proof = prove(installation.prefix, here, lock, context, skip_gpu=skip_gpu, gpu_packages=gpu_packages)
         installation = replace(installation, proof=proof)
         findings = _after_proof(findings, proof)
         passed = verdict_of(proof.findings) != "fails"

@@ -30,8 +30,9 @@ class Installation:
     to_install: int = 0  # these three count for a change in place
     to_remove: int = 0
     download_size: int = 0
-    # "restored" means that it failed verification and the earlier one is back; "failed", that it was kept all the same.
-    status: Literal["planned", "done", "restored", "failed"] = "planned"
+    # "restored" means that it failed verification and the earlier one is back; "failed", that it was kept all the same;
+    # "removed", that it was a new one whose packages turned out not to run on the host.
+    status: Literal["planned", "done", "restored", "failed", "removed"] = "planned"
     proof: Proof | None = None
     is_unverified: bool = False  # the user asked for no verification
     compiler_tried: bool = False

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from functools import cache
@@ -12,6 +13,7 @@ from gpuenv._base.index_config import pip_settings_of, user_indexes
 from gpuenv._base.prefix import recorded_lock
 from gpuenv._base.threads import in_background
 from gpuenv._base.uv import cache_folder
+from gpuenv._core.gpu_packages.verdicts import PackageVerdict
 from gpuenv._core.lock import Lock
 from gpuenv._core.model import Finding, Host
 from gpuenv._core.request import KERNEL_PACKAGE
@@ -30,6 +32,7 @@ from gpuenv._operations.audit import judged
 from gpuenv._operations.context import Context
 from gpuenv._operations.difference import as_installed, difference
 from gpuenv._operations.hosts import is_among
+from gpuenv._operations.installed_packages import set_up_gpu_packages
 from gpuenv._operations.installed_proof import Trial, run_tests, skip_tests
 from gpuenv._operations.lock_output import LockOutput
 from gpuenv._operations.options import InstallOptions
@@ -242,12 +245,35 @@ class _Sync:
             return list(repair_dependents(self.found, self.lock, installers))
         return list(carry_over(by_hand(self.target.old, self.found), self.lock, installers))
 
-    def _test(self, findings: list[Finding]) -> Trial:
+    def _judge_installed(self, outcome: Outcome) -> tuple[Outcome, Sequence[PackageVerdict]]:
+        """Judge the GPU packages by their own files. If one cannot run, leave the transaction."""
+        target = self.target
+        installed = set_up_gpu_packages(
+            outcome,
+            self.prefix,
+            self.lock,
+            fresh=self.changes.install,
+            here=target.here,
+            database=self.context.database,
+        )
+        if not installed.passed:
+            is_new = self.installation.method == "create"
+            installation = replace(self.installation, status="removed" if is_new else "restored")
+            raise _VerificationFailed(replace(installed.outcome, installation=installation))
+        return installed.outcome, installed.verdicts
+
+    def _test(self, findings: list[Finding], gpu_packages: Sequence[PackageVerdict]) -> Trial:
         if not self.options.verify:
             return skip_tests(self.installation, findings, self.context)
         for_another = self.target.is_for_another
         return run_tests(
-            self.installation, findings, self.lock, self.target.here, self.context, for_another=for_another
+            self.installation,
+            findings,
+            self.lock,
+            self.target.here,
+            self.context,
+            for_another=for_another,
+            gpu_packages=gpu_packages,
         )
 
     def _update_kernel(self) -> str | None:
@@ -274,7 +300,8 @@ class _Sync:
         """
         output = self.source.output
         with self._transaction():
-            trial = self._test([*outcome.findings, *self._install()])
+            outcome, gpu_packages = self._judge_installed(outcome.with_findings(self._install()))
+            trial = self._test(list(outcome.findings), gpu_packages)
             outcome = replace(outcome, findings=trial.findings)
             if not trial.passed and self.installation.method != "create":
                 raise _VerificationFailed(replace(outcome, installation=replace(trial.installation, status="restored")))

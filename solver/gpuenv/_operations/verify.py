@@ -10,6 +10,8 @@ from pathlib import Path
 from gpuenv._base.prefix import recorded_lock
 from gpuenv._base.text import some_of
 from gpuenv._catalog.database import Database
+from gpuenv._core.gpu_packages.libraries import MISSING
+from gpuenv._core.gpu_packages.verdicts import PackageVerdict
 from gpuenv._core.lock import Lock
 from gpuenv._core.model import Finding, Host
 from gpuenv._core.nvidia.package_names import is_of_stack
@@ -35,6 +37,7 @@ class Verification:
     proof: Proof
     findings: Sequence[Finding]
     sources: Mapping[tuple[str, str], str]  # where the lock took each framework and version from
+    gpu_packages: Sequence[PackageVerdict] = ()  # as the rules judge them; `proof.packages` has what really happened
 
 
 def _lost_libraries(prefix: Path, database: Database) -> Iterator[Finding]:
@@ -49,15 +52,20 @@ def _lost_libraries(prefix: Path, database: Database) -> Iterator[Finding]:
             yield Finding("library-missing", "warning", message, f"Install {package.name} again.")
 
 
+def _host_to_judge(here: Host, lock: Lock | None, *, skipped_gpu: bool = False) -> Host:
+    """Return this machine as the environment uses it, or the lock's host if no GPU is tested here."""
+    if lock and lock.request and lock.request.cpu:
+        return replace(here, gpus=(), findings=())
+    if lock and (skipped_gpu or not here.gpus):
+        return next((other for other in lock.hosts if other.platform == here.platform), here)
+    return here
+
+
 def _host_to_blame(here: Host, lock: Lock | None, *, skipped_gpu: bool) -> Host:
     """Return the host against which a failure is diagnosed, without the parts of it that played no role."""
     if lock is None:
         return here
-    host = here
-    if lock.request and lock.request.cpu:
-        host = replace(here, gpus=(), findings=())
-    elif skipped_gpu or not here.gpus:
-        host = next((other for other in lock.hosts if other.platform == here.platform), here)
+    host = _host_to_judge(here, lock, skipped_gpu=skipped_gpu)
     # The environment holds its own CUDA, so the system's is not to blame.
     return replace(host, system_cuda=None, system_cudnn=None)
 
@@ -74,7 +82,7 @@ def _with_causes(proof: Proof, errors: Sequence[Finding], prefix: Path, host: Ho
     causes = []
     rest = list(proof.findings)
     for cause in explain_failure(prefix, host, text, context.database, context.program):
-        if cause.code == "extension-mismatch":  # the self-tests load no extension
+        if cause.code == "cpu-unsupported":  # the self-tests do not fail for want of a GPU
             continue
         effects = [finding for finding in rest if finding.code == cause.code and finding.severity == "error"]
         rest = [finding for finding in rest if finding not in effects]
@@ -82,10 +90,19 @@ def _with_causes(proof: Proof, errors: Sequence[Finding], prefix: Path, host: Ho
     return replace(proof, findings=(*causes, *rest))
 
 
-def prove(prefix: Path, here: Host, lock: Lock | None, context: Context, skip_gpu: str | None = None) -> Proof:
+def prove(
+    prefix: Path,
+    here: Host,
+    lock: Lock | None,
+    context: Context,
+    *,
+    gpu_packages: Sequence[PackageVerdict] = (),
+    skip_gpu: str | None = None,
+) -> Proof:
     """Run the self-tests in an environment. `skip_gpu` is the reason, if the GPU is to be left out."""
     database = context.database
-    proof = assess.verify(prefix, here, verifiable_frameworks(database), lock, context.reporter.progress, skip_gpu)
+    frameworks = verifiable_frameworks(database)
+    proof = assess.verify(prefix, here, frameworks, lock, context.reporter.progress, skip_gpu, gpu_packages)
     errors = [finding for finding in proof.findings if finding.severity == "error" and finding not in here.findings]
     if errors:
         return _with_causes(proof, errors, prefix, _host_to_blame(here, lock, skipped_gpu=bool(skip_gpu)), context)
@@ -101,16 +118,35 @@ def _locked_sources(lock: Lock, database: Database) -> dict[tuple[str, str], str
     return sources
 
 
+def _unsettled_findings(verdicts: Sequence[PackageVerdict], proof: Proof) -> Iterator[Finding]:
+    """Yield what the rules say of the GPU packages that did no work on the GPU: to load is not yet to run."""
+    settled = {package.name for package in proof.packages if package.ran_on_gpu or package.result == "failed"}
+    known = {finding.message for finding in proof.findings}
+    for verdict in verdicts:
+        if verdict.package.name in settled or verdict.is_optional:
+            continue
+        for finding in verdict.findings:
+            # The self-tests have looked for the libraries, and have said if there is no GPU.
+            is_tested = finding.code in (MISSING, "cpu-unsupported")
+            if finding.severity != "info" and not is_tested and finding.message not in known:
+                yield finding
+
+
 def verify(environment: EnvironmentName, context: Context) -> Verification:
     """Verify the environment that is named, or else the active one."""
+    # Imported here for start-up time: `create` shares this module, and has judged the packages already.
+    from gpuenv._doctor.examine import judge_gpu_packages
+
     prefix = prefix_to_examine(environment)
     here = probe(context.database)
     lock = read_lock(recorded_lock(prefix)) if recorded_lock(prefix).exists() else None
-    proof = prove(prefix, here, lock, context)
+    verdicts = judge_gpu_packages(prefix, _host_to_judge(here, lock), context.database)
+    proof = prove(prefix, here, lock, context, gpu_packages=verdicts)
     return Verification(
         prefix=prefix,
         host=here,
         proof=proof,
-        findings=[*proof.findings, *drift_findings(prefix, context)],
+        findings=[*proof.findings, *_unsettled_findings(verdicts, proof), *drift_findings(prefix, context)],
         sources=_locked_sources(lock, context.database) if lock else {},
+        gpu_packages=verdicts,
     )

@@ -232,7 +232,7 @@ def test_a_stray_ptxas(env, doctor, tmp_path, release, expected):
 
 
 def test_no_c_compiler_for_torch_compile(env, doctor):
-    env.torch().cuda().wheel("triton", "3.3.1", {"triton/__init__.py": ""})
+    env.torch().cuda().wheel("triton", "3.3.1", {"triton/__init__.py": "def jit(kernel): ...\n" * 100})
     assert graver(doctor(env)) == []
     assert graver(doctor(env, PATH="")) == graver(doctor(env, CC="gone")) == [("compiler-missing", WARNING)]
 

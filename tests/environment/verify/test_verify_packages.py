@@ -62,7 +62,7 @@ def test_a_conda_package_without_files_stands_for_its_namesake(env):
     ):
         record = {"name": name, "version": "1", "build": "0", "files": files, "depends": depends}
         (env.prefix / f"conda-meta/{name}-1-0.json").write_text(json.dumps(record))
-    chosen = packages_to_test(env.prefix, inventory(env.prefix), (), lock_for(pip=("plots",)), ())
+    chosen = packages_to_test(inventory(env.prefix), (), lock_for(pip=("plots",)), ())
     assert [(package.name, package.module) for package in chosen] == [("plots-base", "plotting")]
 
 

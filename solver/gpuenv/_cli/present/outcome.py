@@ -79,6 +79,8 @@ def _installation_lines(installation: Installation) -> Iterator[Line]:
 def _installation_closing(installation: Installation) -> Iterator[Line]:
     if installation.status == "restored":
         yield "Kept", f"The earlier environment is back in {installation.prefix}."
+    if installation.status == "removed":
+        yield "Removed", f"{installation.prefix}, since its packages would not run."
     if installation.status == "failed":
         yield "Kept", f"{installation.prefix}, so that you can look into it."
     if installation.activation:

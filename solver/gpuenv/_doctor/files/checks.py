@@ -48,6 +48,7 @@ def run_checks(context: DoctorContext) -> Examination:
         python=context.env.python,
         platform=context.env.platform,
         kind=context.env.kind,
+        gpu_packages=tuple(context.gpu_packages),
     )
 
 
@@ -92,17 +93,17 @@ def _python_faults(env: Environment) -> Iterator[Fault]:
 
 
 def _unexamined_faults(context: DoctorContext) -> Iterator[Fault]:
-    """Yield an `unknown` finding if records cannot be read, and one if there is no framework to examine."""
+    """Yield an `unknown` finding if records cannot be read, and one if there is nothing to examine."""
     env = context.env
     if env.unreadable:
         message = f"{join_names(env.unreadable)} cannot be read, so what it describes was not examined."
         yield make_fault(UNKNOWN, "warning", message)
-    if not context.frameworks:
+    if not context.frameworks and not context.gpu_packages:
         names = ", ".join(name for name in context.loading.frameworks if not context.facts.framework(name).base)
         yield make_fault(
             UNKNOWN,
             "warning",
-            f"{env.prefix} has none of the frameworks that gpuenv knows: {names}.",
+            f"{env.prefix} has no GPU package, and none of the frameworks that gpuenv knows: {names}.",
             evidence=[f"Looked in {site.path}" for site in env.sites],
             remedies=[
                 Remedy("If you installed one, it went into another Python. Name that environment with -n or -p.")

@@ -6,16 +6,20 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from gpuenv._base.errors import InputError
+from gpuenv._catalog.database import Database
 from gpuenv._catalog.database.load_steps import Loading
-from gpuenv._core.facts import Facts
+from gpuenv._core.gpu_packages.judge import judge_packages
+from gpuenv._core.gpu_packages.verdicts import PackageVerdict
 from gpuenv._core.model import Host, Severity
 from gpuenv._core.nvidia.package_names import is_nvidia_wheel
 from gpuenv._core.request import Request
+from gpuenv._core.rules import Stack
 from gpuenv._doctor.files.environment import Environment
 from gpuenv._doctor.files.fix_commands import FixCommands, Invocation, UserShell
 from gpuenv._doctor.files.installed_frameworks import InstalledFramework, find_frameworks
 from gpuenv._doctor.model import Fault, Remedy, as_fault, with_remedies
 from gpuenv._environment.drift import drift_from
+from gpuenv._environment.gpu_packages import InspectedPackages, inspect_packages
 from gpuenv._environment.inventory import InstalledPackage, inventory
 from gpuenv._environment.state import installed_lock_file
 
@@ -26,7 +30,7 @@ class DoctorContext:
 
     env: Environment
     host: Host
-    facts: Facts
+    facts: Database
     loading: Loading
     invocation: Invocation
 
@@ -49,6 +53,23 @@ class DoctorContext:
     def framework_packages(self) -> frozenset[InstalledPackage]:
         """Return the packages that the frameworks consist of."""
         return frozenset(package for framework in self.frameworks for package in framework.files.packages)
+
+    @cached_property
+    def inspected_packages(self) -> InspectedPackages:
+        """Return the packages that Python would import, with what their files or the database's rows say."""
+        env = self.env
+        packages = [
+            package for package in env.packages if package.manager == "conda" or env.find(package.name) is package
+        ]
+        return inspect_packages(packages, platform=env.platform, python=env.python, lock=env.lock, database=self.facts)
+
+    @cached_property
+    def gpu_packages(self) -> list[PackageVerdict]:
+        """Return what the rules make of the GPU packages."""
+        stack = Stack(tuple(framework.build for framework in self.frameworks), self.env.python)
+        host = replace(self.host, gpus=()) if self.is_made_for_cpu else self.host
+        present = self.inspected_packages.present
+        return judge_packages(present, stack, host, self.facts, plain_install=self.locked_request is None)
 
     def base_of(self, companion: InstalledFramework) -> InstalledFramework | None:
         """Return the installed framework that a companion extends, such as torch for torchvision."""
@@ -98,6 +119,11 @@ class DoctorContext:
             return {}
         return {_normalise(drift.locked.name): str(drift) for drift in drifts}
 
+    @property
+    def restore_command(self) -> str:
+        """Return the command that brings an environment which gpuenv made back to its lock."""
+        return self.commands.gpuenv("create", "--file", installed_lock_file(self.env.prefix), "-p", self.env.prefix)
+
     def prefer_restoring_lock(self, fault: Fault, *package_names: str) -> Fault:
         """Return the fault, with going back to the lock as its only remedy if one of these packages has left it.
 
@@ -106,8 +132,7 @@ class DoctorContext:
         changes = [self.drift[name] for name in map(_normalise, package_names) if name in self.drift]
         if not changes:
             return fault
-        command = self.commands.gpuenv("create", "--file", installed_lock_file(self.env.prefix), "-p", self.env.prefix)
-        restore = Remedy("Bring the environment back to its lock.", (command,))
+        restore = Remedy("Bring the environment back to its lock.", (self.restore_command,))
         return with_remedies(as_fault(replace(fault, remedies=()), *changes), restore)
 
 

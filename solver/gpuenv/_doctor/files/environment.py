@@ -11,7 +11,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from gpuenv._base.conda_records import CONDA_META, is_conda_environment
 from gpuenv._base.errors import InputError
@@ -200,16 +200,31 @@ class Environment:
         return folders
 
     @cached_property
-    def startup_folders(self) -> list[Path]:
-        """Return the folders whose libraries gpuenv's start-up hook offers to the frameworks."""
+    def _startup_settings(self) -> dict[str, Any]:
+        """Return the settings of gpuenv's start-up hook, or none if it would not run."""
         if self.variables.get("GPUENV_NO_STARTUP"):
-            return []
+            return {}
         for site in self.sites:
             if call := re.search(r"\.start\((.*)\)", read_or_empty(site.path / _STARTUP_HOOK)):
-                with suppress(ValueError, SyntaxError, LookupError, TypeError):
-                    # The hook holds each path split at the prefix, so that the environment can be moved.
-                    return [Path(str(self.prefix).join(parts)) for parts in ast.literal_eval(call[1])["libraries"]]
-        return []
+                with suppress(ValueError, SyntaxError, TypeError):
+                    return dict(ast.literal_eval(call[1]))
+        return {}
+
+    @cached_property
+    def startup_folders(self) -> list[Path]:
+        """Return the folders whose libraries gpuenv's start-up hook offers to the frameworks."""
+        try:
+            # The hook holds each path split at the prefix, so that the environment can be moved.
+            return [Path(str(self.prefix).join(parts)) for parts in self._startup_settings["libraries"]]
+        except (LookupError, TypeError):
+            return []
+
+    def startup_libraries(self, module: str) -> list[Path]:
+        """Return the libraries that gpuenv's start-up hook loads before a module."""
+        try:
+            return [self.prefix / path.replace("\\", "/") for path in self._startup_settings["borrowed"][module]]
+        except (LookupError, TypeError, AttributeError):
+            return []
 
     def expand_path(self, template: str, site: Path) -> Path | None:
         """Fill in a path from `loading.toml`, such as `$CUDA_PATH/bin`. Return None if its variable is not set."""

@@ -15,6 +15,7 @@ from gpuenv._doctor.files.compilers import compiler_faults
 from gpuenv._doctor.files.context import DoctorContext
 from gpuenv._doctor.files.environment import without_activation
 from gpuenv._doctor.files.extensions import extension_faults, link_failures, unloadable_fault
+from gpuenv._doctor.files.gpu_packages import gpu_package_faults
 from gpuenv._doctor.files.installed_frameworks import InstalledFramework
 from gpuenv._doctor.files.library_faults import LIBRARY_MISSING, LibraryFaults, avoidable_by_call
 from gpuenv._doctor.files.load_messages import join_names
@@ -50,12 +51,16 @@ class FrameworkChecks:
     context: DoctorContext
 
     def faults(self) -> list[Fault]:
-        """Return the faults of every framework, and those between them."""
+        """Return the faults of every framework, those between them, and those of the GPU packages."""
         context = self.context
         faults: list[Fault] = []
+        broken = []
         for framework in context.frameworks:
             if context.base_of(framework) is None:
                 faults += self._family_faults(framework)
+                if not self._can_be_extended(framework):
+                    broken.append(framework)
+        faults += gpu_package_faults(context, self._simulations, broken)
         if not any(fault.code == NUMPY_ABI for fault in faults):  # else its remedy serves the other packages too
             faults += numpy_abi_faults(context)
         faults += unrelated_framework_faults(context)
@@ -88,6 +93,13 @@ class FrameworkChecks:
         uses_gpu = not context.is_made_for_cpu
         return load_framework(before, framework, context.env, uses_gpu=uses_gpu, calls_preload=calls_preload)
 
+    def _can_be_extended(self, base: InstalledFramework) -> bool:
+        """Tell whether a framework is a build that can stay, and can be imported."""
+        simulation = self._simulations.get(base)
+        if simulation and not all(failure.late for failure in simulation.failures):
+            return False
+        return not errors_in(build_faults(base, self.context))
+
     def _family_faults(self, base: InstalledFramework) -> Iterator[Fault]:
         """Yield the faults of a framework, its companions and its extensions."""
         context = self.context
@@ -109,7 +121,7 @@ class FrameworkChecks:
             of_build = under_first_error(of_build, effects)
             of_loading = _left_after_new_build(of_loading, effects)
             of_companions = _left_after_new_build(of_companions, effects)
-        elif simulation and all(failure.late for failure in simulation.failures):  # the framework can be imported
+        elif simulation and self._can_be_extended(base):
             of_companions += extension_faults(base, simulation, context)
 
         yield from processor_faults(base, context)

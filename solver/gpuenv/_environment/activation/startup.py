@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -18,22 +18,30 @@ from gpuenv._environment.verify.available import with_self_test
 MODULE = "_gpuenv_startup"
 
 
-def write_hook(prefix: Path, variables: Sequence[Variable], libraries: Sequence[Path]) -> None:
+def write_hook(
+    prefix: Path,
+    variables: Sequence[Variable],
+    libraries: Sequence[Path],
+    borrowed: Mapping[str, Sequence[str]] | None = None,
+) -> None:
     """Install the hook with the variables that it sets, and the `libraries` folders that frameworks would not search.
 
-    Texts are cut where the prefix belongs, so that a copy of the environment uses its own files.
+    `borrowed` has the libraries to load before some modules, by their paths from the prefix. Texts are cut where the
+    prefix belongs, so that a copy of the environment uses its own files.
     """
     rows = []
     for variable in dict.fromkeys([*_basic_variables(prefix), *variables]):
         if not variable.name.startswith("LD_"):  # the loader's own variables come too late in a running process
             rows.append((variable.name, variable.value.split(str(prefix)), variable.separator))
     for site in site_packages(prefix):
-        settings = {
+        settings: dict[str, object] = {
             "prefix": os.path.relpath(prefix, site),
             "frameworks": with_self_test(),
             "variables": rows,
             "libraries": [str(folder).split(str(prefix)) for folder in libraries],
         }
+        if borrowed:
+            settings["borrowed"] = borrowed
         _write_module(site / f"{MODULE}.py", python_in(prefix))
         # Most Pythons read a .pth file in the locale's encoding.
         replace_file(site / f"{MODULE}.pth", f"import {MODULE}; {MODULE}.start({settings!a})\n".encode("ascii"))

@@ -1,7 +1,7 @@
 """Lets this environment find its CUDA without being activated. gpuenv copies it here, and a .pth file starts it.
 
 Set GPUENV_NO_STARTUP=1 to switch it off. It runs in every start of a Python that may be as old as 3.6, so it imports
-nothing that is not loaded yet, waits for a framework to be imported, and never raises.
+nothing that is not loaded yet, waits for a framework or a GPU package to be imported, and never raises.
 """
 
 import os
@@ -30,28 +30,42 @@ def _prepend(name: str, value: str, separator: str) -> None:
 
 def _preload(folder: str, searched: "list[str]") -> None:
     """Load the CUDA libraries of a folder. `searched` are the other folders on LD_LIBRARY_PATH."""
-    import ctypes
-
     files = sorted((name[3:].partition(".so")[0], name) for name in os.listdir(folder) if ".so." in name)
     parts = [(stem, name) for stem, name in files if stem.startswith("cudnn_")]
     shadowed = any(os.path.exists(os.path.join(other, name)) for other in searched for _, name in parts)
     order = [*_LIBRARIES, *_CUDNN_PARTS, *(stem for stem, _ in parts)] if shadowed else _LIBRARIES
     for name in [name for wanted in order for stem, name in files if stem == wanted]:
-        # One of that name may be loaded already. Only if not is this folder's taken.
-        for path, mode in ((name, os.RTLD_NOLOAD), (os.path.realpath(os.path.join(folder, name)), os.RTLD_LOCAL)):
-            try:
-                ctypes.CDLL(path, mode)
-                break
-            except OSError:  # the framework will say so, if it needs this one
-                continue
+        _load(os.path.join(folder, name))
+
+
+def _load(path: str) -> None:
+    """Load a library, unless one of that name is loaded already."""
+    import ctypes
+
+    for wanted, mode in ((os.path.basename(path), os.RTLD_NOLOAD), (os.path.realpath(path), os.RTLD_LOCAL)):
+        try:
+            ctypes.CDLL(wanted, mode)
+            return
+        except OSError:  # the package will say so, if it needs this one
+            continue
+
+
+def _offer_dlls(folders: "list[str]") -> None:
+    """Let Windows find the DLLs of some folders. Extension modules look in added folders, and libraries on PATH."""
+    for folder in filter(os.path.isdir, reversed(folders)):
+        _prepend("PATH", folder, ";")
+        if hasattr(os, "add_dll_directory"):  # from Python 3.8 on
+            os.add_dll_directory(folder)
 
 
 class ImportWatcher:
-    """A finder that finds nothing: it is only there to see the first import of a framework."""
+    """A finder that finds nothing: it is only there to see the first import of a framework or a GPU package."""
 
     def __init__(self, settings: "dict[str, Any]") -> None:
         self.prefix = os.path.abspath(os.path.join(os.path.dirname(__file__), settings["prefix"]))
         self.awaited = frozenset(settings["frameworks"])
+        self.borrowed = dict(settings.get("borrowed", ()))  # the libraries to load before each module
+        self.has_set_variables = False
         # Texts come cut where the prefix belongs, so that a copy of the environment uses its own files.
         self.variables = [(name, self.prefix.join(value), sep) for name, value, sep in settings["variables"]]
         self.folders = [self.prefix.join(folder) for folder in settings["libraries"]]
@@ -59,15 +73,11 @@ class ImportWatcher:
         self.searched = os.environ.get("LD_LIBRARY_PATH", "").split(":")
         self.active = self.prefix in (os.environ.get("VIRTUAL_ENV"), os.environ.get("CONDA_PREFIX"))
 
-    def offer_dlls(self) -> None:
-        """Let Windows find the DLLs. Extension modules look in added folders, and libraries on PATH."""
-        for folder in filter(os.path.isdir, reversed(self.folders)):
-            _prepend("PATH", folder, ";")
-            if hasattr(os, "add_dll_directory"):  # from Python 3.8 on
-                os.add_dll_directory(folder)
-
     def set_variables(self) -> None:
         """Set what activation would have. What the program set, or the user after activating, stays."""
+        if self.has_set_variables:
+            return
+        self.has_set_variables = True
         for name, value, separator in self.variables:
             now = os.environ.get(name)
             if separator:
@@ -76,19 +86,32 @@ class ImportWatcher:
                 os.environ[name] = value
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> None:
-        """Prepare the process when the first framework is imported, and leave the finding to others."""
-        if self.awaited and name.partition(".")[0] in self.awaited:
+        """Prepare the process for a module that needs it, and leave the finding to others."""
+        if name in self.borrowed or (self.awaited and name.partition(".")[0] in self.awaited):
             try:
                 if sys._getframe(2).f_globals.get("__name__") == "importlib.util":  # it only asks what is installed
                     return
-                self.awaited = frozenset()
                 self.set_variables()
-                if sys.platform == "linux":
-                    for folder in self.folders:
-                        if self.searched[0] != folder:
-                            _preload(folder, [other for other in self.searched if other])
+                if name in self.borrowed:
+                    self._lend_libraries([os.path.join(self.prefix, path) for path in self.borrowed.pop(name)])
+                else:
+                    self._prepare_frameworks()
             except Exception:
                 pass
+
+    def _prepare_frameworks(self) -> None:
+        self.awaited = frozenset()
+        if sys.platform == "linux":
+            for folder in self.folders:
+                if self.searched[0] != folder:
+                    _preload(folder, [other for other in self.searched if other])
+
+    def _lend_libraries(self, paths: "list[str]") -> None:
+        if os.name == "nt":
+            _offer_dlls(list(dict.fromkeys(map(os.path.dirname, paths))))
+        else:
+            for path in paths:
+                _load(path)
 
 
 hook = None
@@ -102,6 +125,6 @@ def start(settings: "dict[str, Any]") -> None:
             hook = ImportWatcher(settings)
             sys.meta_path.insert(0, hook)
             if os.name == "nt":
-                hook.offer_dlls()
+                _offer_dlls(hook.folders)
         except Exception:
             pass

@@ -9,7 +9,7 @@ from __future__ import annotations
 import json
 import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -26,10 +26,11 @@ from gpuenv._environment.activation.toolkit_links import dll_folders, link_runti
 from gpuenv._environment.activation.venv_scripts import hook_venv
 from gpuenv._environment.scripts_record import write_scripts
 
-__all__ = ["Variable", "constraints_file", "kernel_variables", "set_up_runtime", "set_variables"]
+__all__ = ["Variable", "constraints_file", "kernel_variables", "set_up_packages", "set_up_runtime", "set_variables"]
 
 _FORMAT = 1
 _CUDA_OWNER = "cuda"  # of what the frameworks need
+_PACKAGES_OWNER = "packages"  # of what the other GPU packages need
 _HOOK_OWNER = "startup"  # of what only the start-up hook sets
 _CONSTRAINTS = "etc/gpuenv/constraints.txt"
 _ABOUT_CUDA = re.compile("CUDA|CUPY|NVCC|TRITON|XLA")
@@ -45,6 +46,8 @@ class _VariablesRecord:
 
     owners: dict[str, list[Variable]] = field(default_factory=dict)
     retired: list[Variable] = field(default_factory=list)  # no longer set, but maybe in a shell that is still open
+    # For each module, the libraries that the start-up hook loads before it, by their paths from the prefix.
+    borrowed: dict[str, list[str]] = field(default_factory=dict)
 
     @property
     def for_shells(self) -> list[Variable]:
@@ -87,6 +90,14 @@ def set_up_runtime(prefix: Path, needs: Sequence[RuntimeRequirements]) -> None:
     else:
         for_shells = [variable for variable in cuda if variable.name == "PATH"]
     _update(prefix, {_CUDA_OWNER: for_shells, _HOOK_OWNER: [*_cuda_variables_of_packages(prefix), *cuda]})
+
+
+def set_up_packages(prefix: Path, borrowed: Mapping[str, Sequence[Path]], variables: Sequence[Variable]) -> None:
+    """Have the start-up hook load some libraries before each of some modules, and set what the GPU packages need."""
+    paths = {module: [os.path.relpath(path, prefix) for path in borrowed[module]] for module in sorted(borrowed)}
+    record = _load(prefix)
+    if (record.borrowed, record.owners.get(_PACKAGES_OWNER, [])) != (paths, list(variables)):
+        _update(prefix.absolute(), {_PACKAGES_OWNER: list(variables)}, borrowed=paths)
 
 
 def kernel_variables(prefix: Path) -> dict[str, str]:
@@ -170,11 +181,13 @@ def _guard_variables(prefix: Path) -> list[Variable]:
     return [for_uv, for_pip]
 
 
-def _update(prefix: Path, owners: dict[str, list[Variable]]) -> None:
+def _update(prefix: Path, owners: dict[str, list[Variable]], borrowed: dict[str, list[str]] | None = None) -> None:
     """Give some owners new variables, and write the record, the scripts and the start-up hook again."""
     record = _load(prefix)
     before = _by_slot([*record.retired, *record.for_shells])
     record.owners |= owners
+    if borrowed is not None:
+        record.borrowed = borrowed
     after = _by_slot(record.for_shells)
     record.retired = [variable for slot, variable in before.items() if slot not in after][-_RETIRED_LIMIT:]
     _save(prefix, record)
@@ -210,7 +223,7 @@ def _write_startup_hook(prefix: Path, record: _VariablesRecord) -> None:
     libraries = [Path(variable.value) for variable in for_hook if variable.name == library_path]
     overridden = {variable.name for variable in record.for_shells if not variable.separator}
     hook_only = [variable for variable in for_hook if variable.name not in overridden]
-    write_hook(prefix, [*hook_only, *record.for_shells], libraries)
+    write_hook(prefix, [*hook_only, *record.for_shells], libraries, record.borrowed)
 
 
 def _record_file(prefix: Path) -> Path:
@@ -227,14 +240,17 @@ def _load(prefix: Path) -> _VariablesRecord:
         if data["format"] != _FORMAT:
             raise InputError(f"{path} has format {data['format']}, and this gpuenv reads {_FORMAT}.", "Update gpuenv.")
         owners = {owner: _from_rows(rows) for owner, rows in data["owners"].items()}
-        return _VariablesRecord(owners, _from_rows(data["retired"]))
+        borrowed = {module: list(map(os.fspath, paths)) for module, paths in data.get("borrowed", {}).items()}
+        return _VariablesRecord(owners, _from_rows(data["retired"]), borrowed)
     except (ValueError, TypeError, KeyError, AttributeError) as error:
         raise InputError(f"{path} is damaged: {error}.", "Delete it, and run the command again.") from None
 
 
 def _save(prefix: Path, record: _VariablesRecord) -> None:
     owners = {owner: _to_rows(variables) for owner, variables in sorted(record.owners.items()) if variables}
-    data = {"format": _FORMAT, "owners": owners, "retired": _to_rows(record.retired)}
+    data: dict[str, object] = {"format": _FORMAT, "owners": owners, "retired": _to_rows(record.retired)}
+    if record.borrowed:
+        data["borrowed"] = record.borrowed
     replace_file(_record_file(prefix), json.dumps(data, indent=1).encode() + b"\n")
 
 

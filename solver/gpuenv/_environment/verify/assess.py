@@ -81,7 +81,7 @@ def verify(
     gpu = _gpu_use(here, lock, skip_gpu)
     tests = _Verification(prefix, among, gpu, progress)
     requested = [spec.framework for spec in lock.request.frameworks] if lock and lock.request else []
-    packages = packages_to_test(prefix, readable_packages(prefix), among, lock, gpu_packages)
+    packages = packages_to_test(readable_packages(prefix), among, lock, gpu_packages)
     if not (lock and lock.request) and not tests.survey.frameworks and not packages:
         names = ", ".join(among)
         raise InputError(f"{prefix} has no GPU package, and none of the frameworks that gpuenv can test: {names}.")

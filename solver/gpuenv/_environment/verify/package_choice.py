@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from gpuenv._base.prefix import site_packages
 from gpuenv._core.gpu_packages.verdicts import PackageVerdict
 from gpuenv._core.lock import Lock
 from gpuenv._core.model import canonical_name
 from gpuenv._core.request_edits import asked_names
 from gpuenv._environment.inventory import InstalledPackage, Inventory
-from gpuenv._environment.modules import main_module, modules_of
+from gpuenv._environment.modules import locate_files, main_module, modules_of
 from gpuenv._environment.verify.available import package_scripts
 
 
@@ -28,7 +26,7 @@ class PackageToTest:
     essential: tuple[Path, ...] = ()
     borrows: tuple[str, ...] = ()
     is_named: bool = False  # the user asked for it, so it must import and have its tools
-    is_incidental: bool = False  # it only came with a framework, or is the user's work in progress: it only warns
+    is_incidental: bool = False  # the environment does what it is for without it, so its failure is a warning
 
     def __str__(self) -> str:
         return f"{self.name} {self.version}"
@@ -39,7 +37,7 @@ class PackageToTest:
 
 
 def packages_to_test(
-    prefix: Path, found: Inventory, frameworks: Collection[str], lock: Lock | None, verdicts: Sequence[PackageVerdict]
+    found: Inventory, frameworks: Collection[str], lock: Lock | None, verdicts: Sequence[PackageVerdict]
 ) -> list[PackageToTest]:
     """Return the packages that the user named, those with GPU code, and those with a script. Frameworks are left out.
 
@@ -55,10 +53,11 @@ def packages_to_test(
     for key, package in found.items():
         script = next((module for module in modules[key] if module in scripts), None)
         verdict = verdict_of.get((package.manager, canonical_name(package.name)))
-        essential = _locate(verdict.essential, prefix) if verdict else ()
+        essential = locate_files(verdict.essential, package) if verdict else ()
         if key in of_frameworks or not (key in named or script or essential):
             continue
         dependents = set() if key in named else _dependents(package, found.values())
+        only_for_frameworks = bool(dependents) and dependents <= of_frameworks
         module = script or main_module(package)
         if module is None and not essential:
             continue
@@ -71,7 +70,7 @@ def packages_to_test(
                 essential=essential,
                 borrows=verdict.borrows if verdict else (),
                 is_named=key in named or not (has_request or dependents),
-                is_incidental=package.direct_url.editable or (bool(dependents) and dependents <= of_frameworks),
+                is_incidental=_is_incidental(package, None if key in named else verdict, lock, only_for_frameworks),
             )
         )
     return chosen
@@ -88,39 +87,23 @@ def _named_packages(found: Inventory, lock: Lock | None) -> set[tuple[str, str]]
             continue
         named.add(key)
         if main_module(package) is None:  # as conda's matplotlib stands for matplotlib-base
-            for name in _requirement_names(package):
+            for name in package.required_names:
                 if (package.manager, name) in found and (name in package.name or package.name in name):
                     named.add((package.manager, name))
     return named
 
 
-def _requirement_names(package: InstalledPackage) -> list[str]:
-    if package.manager == "conda":
-        return [spec.partition(" ")[0] for spec in package.depends]
-    return [canonical_name(requirement.name) for requirement in package.requires if not requirement.marker]
-
-
 def _dependents(package: InstalledPackage, among: Iterable[InstalledPackage]) -> set[tuple[str, str]]:
-    """Return the packages that require one, other than through an extra."""
+    """Return the packages that require one."""
     names = {package.name, *package.projects}
-    spellings = "|".join(re.escape(name).replace(r"\-", "[-_.]") for name in names)
-    requirement = re.compile(rf"(?im)^Requires-Dist: ({spellings})(?![\w.-])(?!.*\bextra *==)")
-    dependents = set()
-    for other in among:
-        if other.manager == "conda":
-            is_required = package.name in _requirement_names(other)
-        else:
-            is_required = requirement.search(other.metadata) is not None
-        if is_required:
-            dependents.add(other.key)
-    return dependents
+    return {other.key for other in among if not names.isdisjoint(other.required_names)}
 
 
-def _locate(paths: Iterable[str], prefix: Path) -> tuple[Path, ...]:
-    """Return the installed files for some paths of an inspection, which may have read another Python's wheel."""
-    located = []
-    for path in paths:
-        pattern = re.sub(r"\.(cpython-|cp)\d+t?-", r".\1*-", path)
-        candidates = [file for root in (*site_packages(prefix), prefix) for file in sorted(root.glob(pattern))]
-        located += candidates[:1]
-    return tuple(located)
+def _is_incidental(
+    package: InstalledPackage, verdict: PackageVerdict | None, lock: Lock | None, only_for_frameworks: bool
+) -> bool:
+    """Tell whether the environment does what it is for without a package."""
+    if only_for_frameworks or package.direct_url.editable or (verdict and verdict.is_optional):
+        return True
+    locked = {other.key for other in lock.packages} if lock else set()
+    return bool(locked) and package.key not in locked  # it was installed by hand
