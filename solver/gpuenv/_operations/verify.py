@@ -82,7 +82,7 @@ def _with_causes(proof: Proof, errors: Sequence[Finding], prefix: Path, host: Ho
     causes = []
     rest = list(proof.findings)
     for cause in explain_failure(prefix, host, text, context.database, context.program):
-        if cause.code == "cpu-unsupported":  # the self-tests do not fail for want of a GPU
+        if cause.code == "extension-mismatch":  # a guess at a package, and one that fails is named already
             continue
         effects = [finding for finding in rest if finding.code == cause.code and finding.severity == "error"]
         rest = [finding for finding in rest if finding not in effects]

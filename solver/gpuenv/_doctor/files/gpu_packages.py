@@ -7,7 +7,7 @@ files and the symbols of the very torch that is installed, so where the two spea
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from gpuenv._catalog.binaries.dynamic_loader import LoadFailure, real
@@ -55,6 +55,11 @@ def gpu_package_faults(
             yield from checks.faults(base, loaded.get(base) if base else None)
 
 
+def _unless_only_for_want_of_gpu(finding: Finding) -> Finding:
+    """Make it a warning that this machine has no GPU. The environment may be for another, as on a login node."""
+    return replace(finding, severity="warning") if finding.code == "cpu-unsupported" else finding
+
+
 @dataclass(frozen=True)
 class _PackageChecks:
     """The checks of one GPU package."""
@@ -83,7 +88,7 @@ class _PackageChecks:
 
     def faults(self, base: InstalledFramework | None, of_base: LoadSimulation | None) -> Iterator[Fault]:
         """Yield what the rules find, and what keeps it from loading once its `base` has."""
-        findings = list(self.verdict.findings)
+        findings = list(map(_unless_only_for_want_of_gpu, self.verdict.findings))
         if self.context.env.system != "osx" and not self.verdict.is_optional and self.verdict.package.inspection:
             failures = self._simulate(base, of_base)
             explained = [finding for finding in findings if finding.code in _ABOUT_LOADING]
@@ -114,8 +119,6 @@ class _PackageChecks:
         return self.context.prefer_restoring_lock(fault, *names)
 
     def _remedy(self, error: Finding, base: InstalledFramework | None) -> Remedy | None:
-        if error.code == "cpu-unsupported":
-            return None
         if self.verdict.lacks and error.code != "gpu-too-old":
             return install_lacking(self.package, self.verdict, self.context)
         return other_build(self.package, self.verdict, base, self.context)
