@@ -12,8 +12,8 @@ from gpuenv._base.errors import InputError, Refused
 from gpuenv._base.index_config import pip_settings_of, user_indexes
 from gpuenv._base.uv import installed_pythons
 from gpuenv._catalog.database.as_of import plan_as_of
+from gpuenv._catalog.newer_releases import newer_releases
 from gpuenv._catalog.toolchain.packages import source_environment
-from gpuenv._catalog.update import newer_releases
 from gpuenv._core.lock import Lock
 from gpuenv._core.model import Build, Finding, Host, parse_version, verdict_of
 from gpuenv._core.plan import Plan, request_for

@@ -7,7 +7,7 @@ from matrix_rows import ISSUE, ROWS, codes, version, words
 
 from gpuenv._catalog.database import Database
 from gpuenv._catalog.database.layers import cache_folder
-from gpuenv._catalog.update import newer_releases
+from gpuenv._catalog.newer_releases import newer_releases
 from gpuenv._cli.main import main
 from gpuenv._core.request import FrameworkSpec, Request
 from gpuenv._core.rules import Stack

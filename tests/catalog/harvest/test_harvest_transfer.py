@@ -11,8 +11,8 @@ import pytest
 
 from gpuenv._base.errors import InputError, OutsideError
 from gpuenv._catalog.database.measured import load_records
-from gpuenv._catalog.harvest.run import newest_release
 from gpuenv._catalog.harvest.store import add_records
+from gpuenv._catalog.newer_releases import newest_release
 from gpuenv._core.model import parse_targets
 from rig.gpu_binaries import elf, fat_binary
 from rig.harvest_rig import LINUX, torch_wheel

@@ -9,15 +9,18 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-
-import pefile
+from typing import TYPE_CHECKING
 
 from gpuenv._catalog.binaries import elf
 from gpuenv._catalog.binaries.errors import BinaryError
 from gpuenv._core.model import parse_version
 
+if TYPE_CHECKING:
+    import pefile
+
 _ELF_MACHINES = {62: "x86-64", 3: "x86", 183: "arm64"}
 _PE_MACHINES = {0x8664: "x86-64", 0x14C: "x86", 0xAA64: "arm64"}
+_PE_TABLES = {"DIRECTORY_ENTRY_IMPORT": 1, "DIRECTORY_ENTRY_RESOURCE": 2, "DIRECTORY_ENTRY_DELAY_IMPORT": 13}
 _DOTNET_DIRECTORY = 14
 _DOTNET_FLAGS_OFFSET = 16
 _NEEDS_32_BITS = 2  # a .NET assembly's flag, also set by "Prefer 32-bit"
@@ -74,6 +77,13 @@ def _mapped(path: Path) -> Iterator[mmap.mmap]:
         yield data
 
 
+def _open_pe(data: mmap.mmap) -> pefile.PE:
+    """Parse the headers of a PE file, and none of its tables."""
+    import pefile  # here for start-up time: every lock and check loads this module, and few read a DLL
+
+    return pefile.PE(data=data, fast_load=True)
+
+
 def read_symbols(path: Path, *, defined: bool) -> frozenset[bytes]:
     """Return the dynamic symbols that an ELF library defines, or else those that it needs."""
     with _parsing(), _mapped(path) as data:
@@ -84,8 +94,8 @@ def read_imported_names(path: Path, dlls: re.Pattern[str]) -> frozenset[bytes]:
     """Return the functions and variables that a PE file imports from the DLLs whose names match."""
     names: set[bytes] = set()
     with _parsing(), _mapped(path) as data:
-        pe = pefile.PE(data=data, fast_load=True)
-        pe.parse_data_directories([pefile.DIRECTORY_ENTRY["IMAGE_DIRECTORY_ENTRY_IMPORT"]])
+        pe = _open_pe(data)
+        pe.parse_data_directories([_PE_TABLES["DIRECTORY_ENTRY_IMPORT"]])
         for entry in getattr(pe, "DIRECTORY_ENTRY_IMPORT", ()):
             if dlls.fullmatch(entry.dll.decode()):
                 names.update(bytes(imported.name) for imported in entry.imports if imported.name)
@@ -106,8 +116,8 @@ def read_library_names(path: Path, system: str) -> frozenset[str]:
 def read_version(path: Path) -> tuple[int, int, int, int] | None:
     """Return the file version in a DLL's resources."""
     with _parsing(), _mapped(path) as data:
-        pe = pefile.PE(data=data, fast_load=True)
-        pe.parse_data_directories([pefile.DIRECTORY_ENTRY["IMAGE_DIRECTORY_ENTRY_RESOURCE"]])
+        pe = _open_pe(data)
+        pe.parse_data_directories([_PE_TABLES["DIRECTORY_ENTRY_RESOURCE"]])
         for info in getattr(pe, "VS_FIXEDFILEINFO", ()):
             return *divmod(info.FileVersionMS, 1 << 16), *divmod(info.FileVersionLS, 1 << 16)
     return None
@@ -152,7 +162,7 @@ def _newest_glibc(needs: Mapping[str, tuple[str, ...]]) -> str | None:
 def _pe_linkage(path: Path) -> Linkage:
     """Read the import tables of a DLL or a Windows program."""
     with _mapped(path) as data:
-        pe = pefile.PE(data=data, fast_load=True)
+        pe = _open_pe(data)
         # pefile is lenient, and half a DLL must not pass for one without GPU code.
         ends = [section.PointerToRawData + section.SizeOfRawData for section in pe.sections]
         if len(ends) < max(1, pe.FILE_HEADER.NumberOfSections) or max(ends) > path.stat().st_size:
@@ -163,7 +173,7 @@ def _pe_linkage(path: Path) -> Linkage:
 
 
 def _imported_dlls(pe: pefile.PE, table: str) -> tuple[str, ...]:
-    pe.parse_data_directories([pefile.DIRECTORY_ENTRY[f"IMAGE_{table}"]])
+    pe.parse_data_directories([_PE_TABLES[table]])
     return tuple(entry.dll.decode() for entry in getattr(pe, table, ()))
 
 

@@ -6,7 +6,7 @@ import io
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -15,7 +15,6 @@ from packaging.utils import canonicalize_name
 from gpuenv._base.errors import GpuenvError, InputError
 from gpuenv._base.http import HttpClient
 from gpuenv._base.index_config import pip_settings
-from gpuenv._base.simple_index import list_files
 from gpuenv._base.threads import as_finished
 from gpuenv._catalog.binaries.archives import WheelArchive
 from gpuenv._catalog.database.measured import Record
@@ -26,7 +25,7 @@ from gpuenv._catalog.harvest.local import listed_record
 from gpuenv._catalog.harvest.measure import measure
 from gpuenv._catalog.harvest.metadata import wheel_requirements
 from gpuenv._catalog.harvest.recipes import Distribution, HarvestRecipe, HarvestRecipes, load_recipes
-from gpuenv._catalog.harvest.releases import find_offers, newest_version, thin_out
+from gpuenv._catalog.harvest.releases import find_offers, thin_out
 from gpuenv._catalog.harvest.wheels import PublishedWheels
 from gpuenv._core.model import matches, parse_version
 
@@ -135,19 +134,6 @@ def _measure_all(
     finally:
         meter.stop.set()  # so that no gigabyte is fetched after an interrupt
     return Harvest(tuple(records), tuple(failures))
-
-
-def newest_release(distribution: str, index_urls: Sequence[str], *, client: HttpClient | None = None) -> str | None:
-    """Return the newest final release on the first index that has any. An index that fails is passed over."""
-    with ExitStack() as stack:
-        if client is None:
-            client = HttpClient(pip_settings(), attempts=1, timeout=5)
-            stack.callback(client.close)
-        for index in index_urls:
-            with suppress(GpuenvError):
-                if links := list_files(client, index, distribution):
-                    return newest_version(links)
-    return None
 
 
 def _jobs(

@@ -21,11 +21,10 @@ from gpuenv._catalog.database.measured import Record, load_records
 from gpuenv._catalog.database.torch_symbols import load_torch_symbols
 from gpuenv._catalog.harvest.recipes import HarvestRecipes, load_recipes
 from gpuenv._catalog.harvest.releases import find_offers
-from gpuenv._catalog.harvest.run import Progress, harvest, newest_release
+from gpuenv._catalog.harvest.run import Progress, harvest
 from gpuenv._catalog.harvest.store import add_records
 from gpuenv._core.model import Finding, parse_version
-from gpuenv._core.request import FrameworkSpec, Request
-from gpuenv._core.rules import Stack
+from gpuenv._core.request import FrameworkSpec
 
 
 @dataclass
@@ -37,24 +36,6 @@ class UpdateResult:
     current: list[str] = field(default_factory=list)  # the sources that answered and had nothing to add
     failed: list[str] = field(default_factory=list)  # the sources that could not be listed
     findings: list[Finding] = field(default_factory=list)
-
-
-def newer_releases(request: Request, stack: Stack, database: Database, indexes: Sequence[str]) -> list[Finding]:
-    """Return a note for each requested framework of which the user's index has a release that the database lacks."""
-    findings = []
-    packages = {build.framework: build.package for build in stack.builds if build.source != "conda"}
-    for spec in request.frameworks:
-        package = packages.get(spec.framework)
-        if package is None:
-            continue
-        offered = newest_release(package, indexes)
-        builds = database.framework(spec.framework).builds
-        # Each distribution has its own newest release, but any build of this one shows that it is known.
-        known = [build.version for build in builds if build.package == package or build.version == offered]
-        if offered and spec.accepts(offered) and all(parse_version(offered) > parse_version(old) for old in known):
-            message = f"{spec.framework} {offered} is newer than the database: `gpuenv matrix update` measures it."
-            findings.append(Finding("database-outdated", "info", message))
-    return findings
 
 
 def discard_damaged(cache: Path, names: Sequence[str]) -> list[Finding]:
