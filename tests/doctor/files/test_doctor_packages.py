@@ -1,0 +1,76 @@
+"""The GPU packages beside the frameworks."""
+
+from dataclasses import replace
+
+from doctor_rig import DATABASE, graver, text_of, write
+
+from gpuenv._base.prefix import recorded_lock
+from gpuenv._core.lock import Lock, Package
+from gpuenv._core.request import Request
+from gpuenv._environment.activation.startup import write_hook
+from gpuenv._formats.lock.condalock import render_lock
+from gpuenv._host import resolve_host
+from rig.gpu_binaries import elf, fat_binary
+
+CUBLAS = "nvidia/cublas/lib/libcublas.so.12"
+
+
+def speech(env, targets="70 80"):
+    """A build of ctranslate2, which is curated as needing the cuBLAS that it opens."""
+    library = elf([fat_binary(targets), b"\0libcublas.so.12\0"])
+    files = {"ctranslate2/__init__.py": "", "ctranslate2.libs/libctranslate2-0123abcd.so.4": library}
+    return env.wheel("ctranslate2", "4.9.5", files)
+
+
+def cublas(env):
+    return env.wheel("nvidia-cublas-cu12", "12.8.1", {CUBLAS: elf(soname="libcublas.so.12")})
+
+
+def as_made_by_gpuenv(env):
+    host = resolve_host(DATABASE, gpus=["8.9"], driver="580.95.05", platform="linux-64")
+    package = Package("pip", "25.0", "pip", "https://files.example.org/pip-25.0-py3-none-any.whl", "a" * 64)
+    lock = Lock("linux-64", "3.12", (package,), request=Request((), pip=("pip",)), hosts=(replace(host, assumed=()),))
+    write(env.prefix, {recorded_lock(env.prefix): render_lock(lock)})
+    return env
+
+
+def test_an_environment_without_a_framework_gets_fixes_that_lead_to_a_sound_one(env, doctor):
+    [missing] = doctor(speech(env))
+    install, export = missing.remedies[0].commands
+    assert (missing.code, missing.severity) == ("library-missing", "error")
+    assert install.endswith("install nvidia-cublas-cu12")
+    assert export == f"export LD_LIBRARY_PATH={(env.site / CUBLAS).parent}"
+    [misplaced] = doctor(cublas(env))
+    assert misplaced.remedies[0].commands == (export,)
+    assert doctor(env, LD_LIBRARY_PATH=(env.site / CUBLAS).parent) == ()
+
+
+def test_the_systems_library_and_the_start_up_hook_both_count(env, doctor, tmp_path):
+    write_hook(cublas(speech(env)).prefix, [], [], {"ctranslate2": [f"lib/python3.12/site-packages/{CUBLAS}"]})
+    assert doctor(env) == ()
+    assert graver(doctor(env, GPUENV_NO_STARTUP="1")) == [("library-missing", "error")]
+    write(tmp_path / "root", {"usr/lib64/libcublas.so.12": elf(soname="libcublas.so.12")})
+    assert doctor(env, GPUENV_NO_STARTUP="1") == ()
+
+
+def test_a_borrowed_library_that_is_lost_is_installed_again(env, doctor):
+    cublas(speech(env))
+    (env.site / CUBLAS).unlink()
+    [lost] = doctor(env)
+    assert lost.remedies[0].commands[0].endswith("--force-reinstall --no-deps nvidia-cublas-cu12==12.8.1")
+
+
+def test_the_installed_files_are_judged_and_not_the_row_of_another_build(env, doctor):
+    findings = doctor(cublas(speech(env, targets="90")), LD_LIBRARY_PATH=(env.site / CUBLAS).parent)
+    assert graver(findings) == [("gpu-too-old", "error")]
+
+
+def test_optional_kernels_never_fail_a_package(env, doctor):
+    hopper = elf([fat_binary("90a")], ["libc10.so"], uses=["_ZN3c103OldEv"])
+    env.torch().cuda().wheel("torchao", "0.18.0", {"torchao/_C_cutlass_90a.abi3.so": hopper}, ["torch"])
+    assert graver(doctor(env)) == []
+
+
+def test_in_an_environment_of_gpuenvs_the_fix_is_to_add_the_package(env, doctor):
+    [missing] = doctor(as_made_by_gpuenv(speech(env)))
+    assert f"gpuenv add -p {env.prefix} --pip ctranslate2 --this-host" in text_of(missing)
