@@ -37,6 +37,7 @@ from gpuenv._operations.installed_proof import Trial, run_tests, skip_tests
 from gpuenv._operations.lock_output import LockOutput
 from gpuenv._operations.options import InstallOptions
 from gpuenv._operations.results import Installation, Outcome
+from gpuenv._operations.tested_packages import with_tested_packages
 from gpuenv._resolve.conda import Conda
 from gpuenv._resolve.conda.client import writable_folder
 
@@ -303,6 +304,7 @@ class _Sync:
             outcome, gpu_packages = self._judge_installed(outcome.with_findings(self._install()))
             trial = self._test(list(outcome.findings), gpu_packages)
             outcome = replace(outcome, findings=trial.findings)
+            outcome = with_tested_packages(outcome, self.lock.platform, trial.installation.proof)
             if not trial.passed and self.installation.method != "create":
                 raise _VerificationFailed(replace(outcome, installation=replace(trial.installation, status="restored")))
             kernel = self._update_kernel() if trial.passed else None

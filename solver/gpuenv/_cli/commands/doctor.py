@@ -7,9 +7,10 @@ from argparse import Namespace
 from dataclasses import replace
 
 from gpuenv._base.errors import GpuenvError
+from gpuenv._base.text import some_of
 from gpuenv._cli.inputs import host_options, request_options
 from gpuenv._cli.lock_inputs import environment_name
-from gpuenv._cli.present.builds import stack_json, stack_lines
+from gpuenv._cli.present.builds import stack_json, stack_lines, with_packages
 from gpuenv._cli.present.findings import finding_lines
 from gpuenv._cli.present.hosts import host_lines
 from gpuenv._cli.present.markdown import markdown_report
@@ -40,7 +41,8 @@ def _files_report(result: DoctorResult, *, is_app: bool) -> Report:
         if build["version"] == UNVERSIONED:
             build["version"] = None
     extra = {"app" if is_app else "prefix": str(result.place), "host": host_to_json(result.host)}
-    return Report(result.findings, result.stack.python, builds, extra=extra, lines=lines)
+    report = Report(result.findings, result.stack.python, builds, extra=extra, lines=lines)
+    return report if is_app else with_packages(report, result.gpu_packages)
 
 
 def _diagnose(arguments: Namespace, session: Session) -> Report:
@@ -80,11 +82,12 @@ def health_check(prefix: str, verbose: bool) -> None:
         if verbose:
             print(f"GPU setup: not examined. {error}\n")
         return
-    if not result.stack.builds:
+    if not result.stack.builds and not result.gpu_packages:
         print("GPU setup: this environment has no GPU framework.\n")
         return
     findings = [finding for finding in result.findings if verbose or finding.severity != "info"]
-    builds = ", ".join(f"{build.framework} {build.version}" for build in result.stack.builds)
-    print(f"GPU setup of {builds}: {verdict_of(findings)}")
+    releases = [build.release for build in result.stack.builds]
+    releases += [f"{verdict.package.name} {verdict.package.version}" for verdict in result.gpu_packages]
+    print(f"GPU setup of {some_of(releases)}: {verdict_of(findings)}")
     session.show(Report(lines=[line for line in finding_lines(findings) if verbose or line[0] != "Evidence"]))
     print()
