@@ -8,25 +8,41 @@ from typing import Literal
 
 from msgspec.structs import asdict
 
-from gpuenv._base.validation import Parsed, matching
+from gpuenv._base.validation import Parsed, matching, parse_keys
 from gpuenv._catalog.database.schema import (
     CitedRow,
     ComputeCapability,
     MatrixFile,
+    MatrixTable,
     MinorVersion,
     NonEmpty,
     PlatformName,
     RequirementText,
+    SeverityName,
     SpecifierText,
+    check_specifier,
     read_matrix,
 )
-from gpuenv._core.gpu_packages.profile import Compiler, ProfileRow
+from gpuenv._core.gpu_packages.profile import Abi, Compiler, PackageIssue, ProfileRow
 from gpuenv._core.model import CodeTarget, parse_targets
 
 _Name = Parsed[str, matching(r"[a-z0-9]+(-[a-z0-9]+)*", "a name in lower case, with - for each _ and .")]
 _Module = Parsed[str, matching(r"[^\W\d]\w*(\.[^\W\d]\w*)*", "the name of a module")]
 _Selector = Parsed[str, matching(r"[^{}]*\{cuda\}[^{}]*", "a glob with one {cuda} in it")]
-_SCOPE = ("names", "versions", "platforms", "evidence")
+_SCOPE = ("names", "versions", "platforms", "issue", "evidence")
+
+
+class _IssueTable(MatrixTable):
+    """A `PackageIssue` as the file has it."""
+
+    severity: SeverityName
+    message: str
+    fix: str | None = None
+    capabilities: SpecifierText = ""
+    torch: SpecifierText = ""
+    torch_abi: Abi | None = None
+    unless: tuple[_Name, ...] = ()
+    plain_install: bool = False
 
 
 class _PackageRow(CitedRow):
@@ -40,9 +56,12 @@ class _PackageRow(CitedRow):
     imports: tuple[_Module, ...] | None = None
     gpu_only: bool | None = None
     siblings: tuple[_Name, ...] | None = None
+    overwrites: tuple[_Name, ...] | None = None
     placeholder: bool | None = None
     oldest_gpu: ComputeCapability | None = None
     essential: tuple[str, ...] | None = None
+    essential_for: dict[str, str] | None = None
+    chooses_kernels: bool | None = None
     one_of: tuple[str, ...] | None = None
     selected: tuple[_Selector, ...] | None = None
     selected_by: Literal["minor", "major"] | None = None
@@ -58,10 +77,16 @@ class _PackageRow(CitedRow):
     later_compiler_from: ComputeCapability | None = None
     compiles_to_ptx: bool | None = None
     compiler_for: str | None = None
+    cxx11_variants: tuple[str, ...] | None = None
+    issue: _IssueTable | None = None
+
+    def __post_init__(self) -> None:
+        parse_keys("essential_for", self.essential_for or {}, check_specifier)
 
     def to_row(self) -> ProfileRow:
         given = {name: value for name, value in asdict(self).items() if value is not None and name not in _SCOPE}
-        return ProfileRow(self.names, self.versions, self.platforms, given, self.evidence)
+        issues = (PackageIssue(**asdict(self.issue)),) if self.issue else ()
+        return ProfileRow(self.names, self.versions, self.platforms, given, issues, self.evidence)
 
 
 class _PackagesFile(MatrixFile):

@@ -8,12 +8,14 @@ from typing import NamedTuple
 
 from gpuenv._core.facts import CudaFacts
 from gpuenv._core.fleet import on_each, with_gpus
-from gpuenv._core.gpu_packages.environment import Environment
+from gpuenv._core.gpu_packages.environment import TORCH, Environment
 from gpuenv._core.gpu_packages.identify import KnownPackage, identify
-from gpuenv._core.gpu_packages.profile import public_version
+from gpuenv._core.gpu_packages.profile import NO_PROFILE, public_version
+from gpuenv._core.gpu_packages.verdicts import PresentPackage
 from gpuenv._core.model import Build, Capability, Finding, Gpu, Host, Severity, major, parse_version
 from gpuenv._core.nvidia.driver import is_older, judge_driver
 from gpuenv._core.nvidia.package_names import LAST_SUFFIXED, is_framework_package, wheel_name
+from gpuenv._core.runtime_requirements import split_requirement
 
 COMPILER_UNFIT = "compiler-unfit"
 COMPILER_MISSING = "compiler-missing"
@@ -63,10 +65,12 @@ def own_compilers(known: KnownPackage) -> list[FoundCompiler]:
 def _find(known: KnownPackage, cuda: str | None, environment: Environment, machine: Host) -> list[FoundCompiler]:
     """Return the compilers that a package can choose from. There are none if it would find none."""
     kind = known.profile.compiler
+    if kind == "own" and known.package.manager == "conda":  # conda's builds run the environment's ptxas instead
+        return [_installed("nvcc", None, environment) or FoundCompiler(known.label, None)]
     if kind == "own":
         return own_compilers(known) or [FoundCompiler(known.label, None)]
     if kind == "triton":
-        return _tritons(environment)
+        return _tritons(environment, machine)
     assert kind is not None
     found = _installed(kind, cuda, environment)
     if is_framework_package(known.name, environment.facts):  # its own rules judge the system's toolkit
@@ -76,16 +80,21 @@ def _find(known: KnownPackage, cuda: str | None, environment: Environment, machi
     return [found] if found else []
 
 
-def _tritons(environment: Environment) -> list[FoundCompiler]:
+def _tritons(environment: Environment, machine: Host) -> list[FoundCompiler]:
     """Return the compilers in the environment's Triton. One that is not listed comes with a torch for Linux."""
-    for package in environment.packages:
+    packages = list(environment.packages)
+    torch = environment.torch
+    has_one = torch is not None and not torch.is_cpu and machine.system == "linux"
+    if torch and has_one and environment.has_torch_from_wheels_on_linux:
+        brought = (environment.facts.package_profile(TORCH, torch.version) or NO_PROFILE).brings
+        for name, specifier in map(split_requirement, brought):
+            packages.append(PresentPackage(name=name, version=specifier.strip("=.*")))
+    for package in packages:
         profile = environment.facts.package_profile(package.name)
         if profile and profile.compiler == "own":
-            triton = identify(package, environment.host.platform, environment.facts)
-            return own_compilers(triton) or [FoundCompiler(triton.label, None)]
-    if environment.host.system == "linux" and environment.torch and not environment.torch.is_cpu:
-        return [FoundCompiler("Triton", None)]
-    return []
+            return _find(identify(package, machine.platform, environment.facts), None, environment, machine)
+    # With no torch here yet, the one that the package brings will have it.
+    return [FoundCompiler("Triton", None)] if has_one or (torch is None and machine.system == "linux") else []
 
 
 def _installed(kind: str, cuda: str | None, environment: Environment) -> FoundCompiler | None:
@@ -145,8 +154,7 @@ def _judge_for(
     if fitting:
         if known.profile.compiler in ("own", "triton"):
             output = Build(known.name, "0", "pypi", machine.platform, known.name, cuda=fitting[0].cuda)
-            label = fitting[0].label
-            about_driver = judge_driver(output, label[0].upper() + label[1:], machine, cuda)
+            about_driver = judge_driver(output, f"The code that {known.label} compiles", machine, cuda)
             yield from (finding for finding in about_driver if finding.severity == "error")
         return
     compiler = compilers[-1]
@@ -160,8 +168,10 @@ def _judge_for(
     if compiler.wheel and first and is_older(compiler.cuda, first) and major(first) == major(compiler.cuda):
         lacks.append(f"{compiler.wheel}>={first}")
         fix = f"Use {lacks[-1]}."
-    elif known.profile.compiler in ("nvrtc", "nvcc") and is_older(compiler.cuda, first):
+    elif is_older(compiler.cuda, first):
         fix = f"Use CUDA {first} or later."
+        if known.profile.compiler in ("own", "triton"):
+            fix = f"Take a later torch, or set TRITON_PTXAS_PATH to the ptxas of CUDA {first} or later."
     yield Finding(COMPILER_UNFIT, "error", message, fix)
 
 

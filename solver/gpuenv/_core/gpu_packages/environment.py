@@ -5,13 +5,14 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from functools import cached_property
 from typing import NamedTuple
 
 from gpuenv._core.facts import Facts
 from gpuenv._core.gpu_packages.library_choice import base_name
 from gpuenv._core.gpu_packages.local_version import read_local_version
-from gpuenv._core.gpu_packages.profile import public_version
+from gpuenv._core.gpu_packages.profile import NO_PROFILE, Abi, public_version
 from gpuenv._core.gpu_packages.verdicts import PresentPackage
 from gpuenv._core.model import Build, Host, major, parse_version
 from gpuenv._core.nvidia.cudnn import CUDNN
@@ -23,6 +24,7 @@ from gpuenv._core.nvidia.package_names import (
     LAST_SUFFIXED,
     TOOLKIT_WHEEL,
     is_made_by_nvidia,
+    is_wheel_of,
     wheel_name,
 )
 from gpuenv._core.rules import Stack
@@ -92,6 +94,19 @@ class Environment:
         return None
 
     @cached_property
+    def torch_abi(self) -> Abi | None:
+        """The C++ ABI of its torch, where there have been two."""
+        build = self.torch_build
+        if build is None or build.platform != "linux-64":
+            return None
+        if build.source == "conda":
+            return "cxx11"
+        variants = (self.facts.package_profile(TORCH, build.version) or NO_PROFILE).cxx11_variants
+        if variants is None:
+            return None
+        return "cxx11" if any(fnmatchcase(build.variant or "", glob) for glob in variants) else "pre-cxx11"
+
+    @cached_property
     def conda_cuda(self) -> str | None:
         """The CUDA of its conda packages."""
         for name in CUDA_VERSION_PACKAGES:
@@ -99,6 +114,11 @@ class Environment:
             if package and package.manager == "conda" and public_version(package.version):
                 return package.version
         return next((build.cuda for build in self.stack.builds if build.source == "conda" and build.cuda), None)
+
+    @property
+    def has_torch_from_wheels_on_linux(self) -> bool:
+        """Whether torch's libraries of NVIDIA's lie in wheels, each in its own folder."""
+        return self.host.system == "linux" and self.torch_build is not None and self.torch_build.source != "conda"
 
     def torch_has(self, file: NeededFile) -> bool:
         """Tell whether torch brings a library, and so has loaded it once it is imported."""
@@ -110,11 +130,21 @@ class Environment:
         if file.cudnn_major:
             stated = re.search(r"\d+", build.cudnn or "") if build else None
             return stated is not None and stated[0] == file.cudnn_major and major(torch.cuda) in file.cuda_majors
-        if build and file.component.package(torch.cuda) in (split_requirement(text)[0] for text in build.requires):
-            return file.component.separate or major(torch.cuda) in file.cuda_majors
-        # NCCL's file has one name for every CUDA.
-        is_of_its_cuda = file.component.separate or major(torch.cuda) in file.cuda_majors
-        return file.component.name in _WITH_TORCH and is_of_its_cuda
+        # A library that is released apart, such as NCCL, has one file name for every CUDA.
+        if not file.component.separate and major(torch.cuda) not in file.cuda_majors:
+            return False
+        required = [split_requirement(text)[0] for text in build.requires] if build else []
+        return file.component.name in _WITH_TORCH or file.component.package(torch.cuda) in required
+
+    def other_cudnn(self) -> str | None:
+        """Name what has a wheel of cuDNN here. All such wheels install to one folder, so no second one can be added."""
+        build = self.torch_build
+        if build and build.cudnn and self.has_torch_from_wheels_on_linux:
+            return f"{build.release} pins cuDNN {build.cudnn.removeprefix('==')} for CUDA {build.cuda_major}"
+        for package in self.packages:
+            if package.manager == "pip" and is_wheel_of(package.name, CUDNN):
+                return f"{package.name} {package.version or ''}".strip() + " is here"
+        return None
 
     def supplier(self, file: NeededFile) -> PresentPackage | None:
         """Return the package that holds a library, or None."""

@@ -13,7 +13,7 @@ from gpuenv._core.gpu_packages.local_version import LocalVersion, read_local_ver
 from gpuenv._core.gpu_packages.profile import NO_PROFILE, PackageProfile, public_version
 from gpuenv._core.gpu_packages.verdicts import PresentPackage
 from gpuenv._core.lock import Lock
-from gpuenv._core.model import canonical_name, parse_version
+from gpuenv._core.model import Host, canonical_name, parse_version
 from gpuenv._core.nvidia.package_names import is_cuda_package, is_framework_package, is_made_by_nvidia
 from gpuenv._core.runtime_requirements import split_requirement
 
@@ -47,6 +47,11 @@ class KnownPackage:
         if self.profile.placeholder:
             return True
         return bool(self.inspection and self.inspection.is_empty and not self.dependencies)
+
+    def needs_gpu(self, host: Host) -> bool:
+        """Tell whether it can do nothing on a CPU. A project that needs a GPU may still have a build for the CPU."""
+        is_cpu_build = self.local.is_cpu or host.system == "osx" or "cpu" in (self.package.build or "")
+        return self.profile.gpu_only and not is_cpu_build and not self.package.is_source
 
     @property
     def requirements(self) -> list[tuple[str, str]]:
@@ -111,6 +116,20 @@ def measured_build(package: PresentPackage, platform: str, facts: Facts) -> Insp
     return None
 
 
+def measured_neighbours(package: PresentPackage, platform: str, facts: Facts) -> tuple[Inspection, Inspection] | None:
+    """Return the measured wheels just before and just after a release from PyPI, if there are both."""
+    if package.manager != "pip" or package.is_source or not package.version:
+        return None
+    if public_version(package.version) != package.version:
+        return None
+    version = parse_version(package.version)
+    rows = [row for row in facts.inspections(package.name) if (row.manager, row.platform) == ("pip", platform)]
+    rows.sort(key=lambda row: parse_version(row.version))
+    earlier = [row for row in rows if parse_version(row.version) < version]
+    later = [row for row in rows if parse_version(row.version) > version]
+    return (earlier[-1], later[0]) if earlier and later else None
+
+
 def may_hold_gpu_code(package: PresentPackage, facts: Facts) -> bool:
     """Tell whether a package that is neither a framework nor a part of CUDA may hold GPU code, or compile some.
 
@@ -119,8 +138,10 @@ def may_hold_gpu_code(package: PresentPackage, facts: Facts) -> bool:
     if is_part_of_stack(package, facts):
         return False
     profile = facts.package_profile(package.name, package.version) or NO_PROFILE
-    if package.inspection:
-        return bool(package.inspection.libraries or package.inspection.compilers or profile.compiler)
+    if inspection := package.inspection:
+        is_empty_build = inspection.is_empty and _GPU_BUILD_NAME.search(package.name) and not package.requires
+        has_code = inspection.libraries or inspection.compilers or inspection.kernel_files
+        return bool(has_code or profile.compiler or is_empty_build)
     if profile.gpu_code is False:
         return False
     if package.manager == "conda":
@@ -136,11 +157,13 @@ def may_hold_gpu_code(package: PresentPackage, facts: Facts) -> bool:
 def is_gpu_package(known: KnownPackage, facts: Facts) -> bool:
     """Tell whether a package gets a verdict: it may hold GPU code, or its profile says what it needs of a GPU."""
     profile = known.profile
+    if profile.placeholder:
+        return known.package.manager == "pip"
     if known.local.is_cpu and not known.local.torch and not known.inspection:
         return False
     if known.package.manager == "pip":
         has_needs = profile.kernels_in or profile.compiler or profile.oldest_gpu
-        if has_needs or profile.placeholder or (profile.gpu_code and known.inspection):
+        if has_needs or profile.issues or (profile.gpu_code and known.inspection):
             return True
     return may_hold_gpu_code(replace(known.package, inspection=known.inspection), facts)
 
@@ -157,7 +180,9 @@ def is_part_of_stack(package: PresentPackage, facts: Facts) -> bool:
         return True
     if package.manager == "conda":
         return is_cuda_package(package.name)
-    return is_made_by_nvidia(package.name)
+    if not is_made_by_nvidia(package.name):
+        return False
+    return not (facts.package_profile(package.name, package.version) or NO_PROFILE).placeholder
 
 
 def _with_version_of_file(package: PresentPackage) -> PresentPackage:
@@ -197,4 +222,4 @@ def _wheel_shows_gpu_code(package: PresentPackage, facts: Facts) -> bool:
 
 def _is_cuda_library(name: str) -> bool:
     """Tell whether a dependency is a part of CUDA, and no mere switch between a framework's builds."""
-    return is_cuda_package(name) and not re.search("cpu|mutex|select|torch", name)
+    return is_cuda_package(name) and not re.search("cpu|mutex|select|torch|^cuda-version$|pathfinder", name)

@@ -13,6 +13,7 @@ from gpuenv._core.gpu_packages.identify import KnownPackage, identify, is_gpu_pa
 from gpuenv._core.gpu_packages.libraries import MISSING
 from gpuenv._core.gpu_packages.one_package import PLACEHOLDER, judge_package
 from gpuenv._core.gpu_packages.releases import advice_for
+from gpuenv._core.gpu_packages.unread import READ_ITS_FILES
 from gpuenv._core.gpu_packages.verdicts import NOT_JUDGED, PackageVerdict, PresentPackage
 from gpuenv._core.model import Finding, Host, Severity, canonical_name, first_error
 from gpuenv._core.rules import Stack
@@ -33,20 +34,20 @@ def judge_packages(
     judged = [(entry, judge_package(entry, environment)) for entry in known if is_gpu_package(entry, facts)]
     by_name = {entry.name: verdict for entry, verdict in judged}
     optional = _optional_names(known)
-    clashes = dict(_judge_clashes([entry for entry, _ in judged]))
+    clashes = dict(_judge_clashes([entry for entry, _ in judged], environment))
 
     verdicts = []
     for entry, verdict in judged:
-        findings = [*verdict.findings, *_judge_kernel_holders(entry, by_name)]
-        if entry.name in clashes:
-            findings.append(clashes[entry.name])
+        findings = [*verdict.findings, *_judge_kernel_holders(entry, verdict, by_name, environment)]
         verdict = replace(verdict, findings=tuple(findings))
         if entry.profile.serves:
-            verdict = _as_optional(_with_advice(entry, verdict, environment), f"This concerns {entry.profile.serves}.")
+            verdict = _as_optional(verdict, f"This concerns {entry.profile.serves}.")
         elif entry.name in optional:
             verdict = _as_optional(verdict, f"It is optional for {optional[entry.name]}.")
         else:
             verdict = _with_advice(entry, verdict, environment)
+        if entry.name in clashes:
+            verdict = replace(verdict, findings=(*verdict.findings, clashes[entry.name]))
         verdicts.append(verdict)
     return [*verdicts, *_judge_frameworks_compilers(environment)]
 
@@ -80,21 +81,39 @@ def _optional_names(known: Sequence[KnownPackage]) -> dict[str, str]:
     return optional
 
 
-def _judge_kernel_holders(known: KnownPackage, verdicts: Mapping[str, PackageVerdict]) -> Iterator[Finding]:
-    """Report a package whose kernels live in another, which fails for a reason that no added library mends."""
-    for name in known.profile.kernels_in or ():
+def _judge_kernel_holders(
+    known: KnownPackage, own: PackageVerdict, verdicts: Mapping[str, PackageVerdict], environment: Environment
+) -> Iterator[Finding]:
+    """Report a package whose kernels live in another that is not known, or that fails beyond a library's help."""
+    holders = known.profile.kernels_in or ()
+    is_judged = (
+        own.cuda or own.result in ("fails", "not-judged") or any(name in environment.by_name for name in holders)
+    )
+    if holders and not is_judged and environment.host.gpus and known.package.manager == "pip":
+        message = (
+            f"{known.label} has its kernels in another package, such as {holders[0]}, and none is listed to judge."
+        )
+        yield Finding(NOT_JUDGED, "warning", message, READ_ITS_FILES)
+    for name in holders:
         if name not in verdicts:
             continue
-        errors = [f for f in verdicts[name].findings if f.severity == "error" and f.code != MISSING]
+        errors = [
+            f for f in verdicts[name].findings if f.severity == "error" and f.code not in (MISSING, "cpu-unsupported")
+        ]
         if errors:
             reason = "is empty" if errors[0].code == PLACEHOLDER else "does not run here"
             holder = f"{name} {verdicts[name].package.version or ''}".strip()
             yield Finding(KERNELS_MISSING, "error", f"{known.label} has its kernels in {holder}, which {reason}.")
 
 
-def _judge_clashes(known: Sequence[KnownPackage]) -> Iterator[tuple[str, Finding]]:
+def _judge_clashes(known: Sequence[KnownPackage], environment: Environment) -> Iterator[tuple[str, Finding]]:
     """Report wheels that overwrite each other's files, each finding with the name of the later wheel."""
     wheels = [entry for entry in known if entry.package.manager == "pip" and not entry.is_placeholder]
+    for wheel in wheels:
+        for name in wheel.profile.overwrites:
+            if name in environment.by_name:
+                message = f"{wheel.name} and {name} would overwrite each other's files."
+                yield wheel.name, Finding("package-conflict", "error", message, f"Remove {name}.")
     for first, second in combinations(wheels, 2):
         is_clash = second.name in first.profile.siblings
         if first.inspection and second.inspection and not is_clash:
@@ -108,7 +127,7 @@ def _with_advice(known: KnownPackage, verdict: PackageVerdict, environment: Envi
     """Add what would run in its place to the first error of a verdict."""
     error = first_error(verdict.findings)
     advice = advice_for(known, verdict, environment) if error else None
-    if error is None or advice is None:
+    if error is None or advice is None or error.code == "cpu-unsupported":
         return verdict
     mended = replace(error, fix=f"{advice} Or: {error.fix}" if error.fix else advice)
     return replace(verdict, findings=tuple(mended if finding is error else finding for finding in verdict.findings))

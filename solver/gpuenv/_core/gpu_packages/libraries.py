@@ -11,7 +11,10 @@ from gpuenv._core.gpu_packages.environment import Environment, NeededFile
 from gpuenv._core.gpu_packages.identify import KnownPackage
 from gpuenv._core.gpu_packages.inspection import NativeLibrary
 from gpuenv._core.gpu_packages.library_choice import base_name
+from gpuenv._core.gpu_packages.profile import public_version
+from gpuenv._core.gpu_packages.verdicts import PresentPackage
 from gpuenv._core.model import Finding, Host, major
+from gpuenv._core.nvidia.cudnn import best_cudnn_release, judge_cudnn_release
 from gpuenv._core.nvidia.library_files import LibraryFiles
 from gpuenv._core.nvidia.package_names import LAST_CUDATOOLKIT, LAST_SUFFIXED, TOOLKIT_WHEEL, is_made_by_nvidia
 
@@ -42,28 +45,67 @@ def judge_libraries(
         if environment.torch_has(file):
             if not imports_torch:
                 report.borrows.append(file.name)
+            # On Linux torch loads only the front of cuDNN, and another copy of that does not find the other parts.
+            if not imports_torch and file.cudnn_major and environment.has_torch_from_wheels_on_linux:
+                unfindable.append(file)
         elif supplier is None:
             missing.append(file)
-        elif known.package.manager == "pip" and not _finds_by_itself(known, supplier.name):
-            report.borrows.append(file.name)
-            if supplier.manager == "pip":
-                unfindable.append(file)
+        else:
+            report.findings += _judge_supplier(known, file, supplier, environment)
+            if known.package.manager == "pip" and not _finds_by_itself(known, supplier.name):
+                report.borrows.append(file.name)
+                if supplier.manager == "pip":
+                    unfindable.append(file)
 
-    if report.borrows and not unfindable and environment.is_plain_install and environment.torch:
-        message = f"{known.label} finds {report.borrows[0]} once torch has loaded it, so import torch first."
-        report.findings.append(Finding("library-borrowed", "info", message))
     if environment.is_plain_install and unfindable:
         report.findings += on_each(with_gpus(environment.host), lambda host: _judge_unfindable(known, unfindable, host))
+    elif environment.is_plain_install and report.borrows and environment.torch and not missing:
+        message = f"{known.label} finds {report.borrows[0]} once torch has loaded it, so import torch first."
+        report.findings.append(Finding("library-borrowed", "info", message))
     if missing:
         report.borrows += [file.name for file in missing]
-        report.lacks = list(dict.fromkeys(_requirement_for(file, known.package.manager) for file in missing))
-        # An extension for another CUDA than its torch's is the wrong build, and a toolkit is not to be hoped for.
-        is_certain = imports_torch and environment.torch is not None and environment.torch.cuda is not None
-        fix = f"Install {' and '.join(report.lacks)}. `gpuenv create` adds such libraries and makes them findable."
-        report.findings += on_each(
-            with_gpus(environment.host), lambda host: _judge_missing(known, missing, host, fix, is_certain=is_certain)
-        )
+        _report_missing(known, missing, environment, report, imports_torch=imports_torch)
     return report
+
+
+def _report_missing(
+    known: KnownPackage,
+    missing: Sequence[NeededFile],
+    environment: Environment,
+    report: LibraryReport,
+    *,
+    imports_torch: bool,
+) -> None:
+    """Add to a report the libraries that no package supplies, and the requirements that would."""
+    machines = with_gpus(environment.host)
+    other_cudnn = environment.other_cudnn()
+    blocked = [file for file in missing if file.cudnn_major and other_cudnn]
+    if blocked and not all(_system_has(blocked[0], machine) for machine in machines):
+        needed = f"cuDNN {blocked[0].cudnn_major} for CUDA {blocked[0].cuda_majors[0]}"
+        message = f"{known.label} needs {needed} ({blocked[0].name}), and {other_cudnn}."
+        report.findings.append(Finding("cudnn-mismatch", "error", message))
+    missing = [file for file in missing if file not in blocked]
+    if not missing:
+        return
+    report.lacks = list(dict.fromkeys(_requirement_for(file, known.package.manager, environment) for file in missing))
+    # An extension for another CUDA than its torch's is the wrong build, and a toolkit is not to be hoped for.
+    is_certain = imports_torch and environment.torch is not None and environment.torch.cuda is not None
+    fix = f"Install {' and '.join(report.lacks)}. `gpuenv create` adds such libraries and makes them findable."
+    report.findings += on_each(machines, lambda host: _judge_missing(known, missing, host, fix, is_certain=is_certain))
+
+
+def _judge_supplier(
+    known: KnownPackage, file: NeededFile, supplier: PresentPackage, environment: Environment
+) -> list[Finding]:
+    """Judge the cuDNN that a package loads, which has a floor of its own. The audit judges NVIDIA's other wheels."""
+    version = public_version(supplier.version)
+    if not file.cudnn_major or version is None or "." not in version:
+        return []
+    host = environment.host
+    findings = judge_cudnn_release(version, host.platform, file.cuda_majors[0], host, environment.facts)
+    fix = f"Use {_requirement_for(file, supplier.manager, environment)}."
+    errors = [finding for finding in findings if finding.severity == "error"]
+    return [replace(error, message=f"{known.label} loads cuDNN. {error.message}", fix=fix) for error in errors]
 
 
 def uses_torch(known: KnownPackage, libraries: Sequence[NativeLibrary]) -> bool:
@@ -83,6 +125,7 @@ def _needed_files(
         names = list(library.links)
         if environment.host.gpus:
             names += [name for name in library.opens if _is_mandatory(name, known, files)]
+            names += [name for name in known.profile.opens if "." in name]
         for name in names:
             component = files.component(name)
             if component is None or name.lower() in own or _RENAMED.search(name):
@@ -114,18 +157,19 @@ def _finds_by_itself(known: KnownPackage, wheel: str) -> bool:
     return is_made_by_nvidia(wheel) and (wheel in dependencies or TOOLKIT_WHEEL in dependencies)
 
 
-def _requirement_for(file: NeededFile, manager: str) -> str:
+def _requirement_for(file: NeededFile, manager: str, environment: Environment) -> str:
     """Return the requirement that supplies a library, for the manager of the package that needs it."""
     cuda_major = file.cuda_majors[0]
+    if file.cudnn_major:
+        host, any_release = environment.host, f"=={file.cudnn_major}.*"
+        best = best_cudnn_release(any_release, host.platform, cuda_major, host, environment.facts)
+        specifier = f">={file.cudnn_major},<={best}" if best and "." in best else any_release
+        return (file.component.conda if manager == "conda" else file.component.package(str(cuda_major))) + specifier
     if manager == "conda":
-        if file.cudnn_major:
-            return f"{file.component.conda} {file.cudnn_major}.*"
         if cuda_major <= LAST_CUDATOOLKIT and not file.component.separate:
             return f"cudatoolkit {cuda_major}.*"
         return file.component.conda
     wheel = file.component.package(str(cuda_major))
-    if file.cudnn_major:
-        return f"{wheel}=={file.cudnn_major}.*"
     number = re.search(r"(?:\.so\.|64_)(\d\d)", file.name)
     if cuda_major > LAST_SUFFIXED and not file.component.separate and number:  # its name serves every later major
         return f"{wheel}=={number[1]}.*"
@@ -164,7 +208,7 @@ def _judge_unfindable(known: KnownPackage, files: Sequence[NeededFile], host: Ho
         return
     variable = "PATH" if host.system == "win" else "LD_LIBRARY_PATH"
     folders = dict.fromkeys(file.component.folder(str(file.cuda_majors[0]), host.system) for file in files)
-    message = f"{known.label} needs {_listed(files)}, and does not look for it in NVIDIA's wheels."
+    message = f"{known.label} needs {_listed(files)}, and does not look in NVIDIA's wheels."
     fix = f"Put {' and '.join(folders)} of site-packages on {variable}, as `gpuenv create` does."
     yield Finding(MISSING, "warning", message, fix)
 

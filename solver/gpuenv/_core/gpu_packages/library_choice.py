@@ -34,13 +34,12 @@ def needed_libraries(inspection: Inspection, profile: PackageProfile) -> list[Al
         return _by_default(libraries)
     groups: list[Alternatives] = []
     for pattern in profile.essential or ():
-        groups += [(library,) for library in _matching(libraries, pattern)]
+        groups += [(library,) for library in matching(libraries, pattern)]
     for pattern in profile.one_of:
-        if alternatives := _matching(libraries, pattern):
+        if alternatives := matching(libraries, pattern):
             groups.append(alternatives)
     # A build that is laid out otherwise than the curated ones must not pass for want of anything to judge.
-    is_curated_as_optional = profile.essential == () and not profile.one_of
-    if not groups and not is_curated_as_optional and not _selectable(libraries, profile):
+    if not groups and not profile.has_only_optional_kernels and not _selectable(libraries, profile):
         return _by_default(libraries)
     return list(dict.fromkeys(groups))
 
@@ -49,7 +48,8 @@ def select_library(inspection: Inspection, profile: PackageProfile, cuda: str) -
     """Return the library that a package opens beside a torch for some CUDA."""
     by_cuda = _selectable(inspection.libraries, profile)
     offered = tuple(sorted(by_cuda, key=parse_version))
-    if cuda in by_cuda or profile.selected_by == "minor":
+    # A conda package is built for one CUDA, and for the solver to put it beside any torch of that major.
+    if cuda in by_cuda or (profile.selected_by == "minor" and inspection.manager == "pip"):
         return Selection(by_cuda.get(cuda), offered)
     same_major = [version for version in offered if major(version) == major(cuda)]
     earlier = [version for version in same_major if parse_version(version) < parse_version(cuda)]
@@ -75,7 +75,7 @@ def base_name(path: str) -> str:
     return path.rpartition("/")[2]
 
 
-def _matching(libraries: Sequence[NativeLibrary], pattern: str) -> Alternatives:
+def matching(libraries: Sequence[NativeLibrary], pattern: str) -> Alternatives:
     """Return the libraries that a glob names. A conda package has them in a folder of its own choice."""
     return tuple(library for library in libraries if fnmatchcase(f"/{library.path}", f"*/{pattern}"))
 
@@ -84,7 +84,7 @@ def _selectable(libraries: Sequence[NativeLibrary], profile: PackageProfile) -> 
     """Return the libraries that a package selects among, by the CUDA in their names."""
     by_cuda = {}
     for pattern in profile.selected:
-        for library in _matching(libraries, pattern.format(cuda="[0-9][0-9][0-9]")):
+        for library in matching(libraries, pattern.format(cuda="[0-9][0-9][0-9]")):
             if digits := re.search(r"(\d\d)(\d)", base_name(library.path)):
                 by_cuda[f"{digits[1]}.{digits[2]}"] = library
     return by_cuda

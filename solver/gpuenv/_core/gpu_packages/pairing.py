@@ -5,10 +5,11 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Sequence
 
-from gpuenv._core.gpu_packages.environment import TORCH, Environment
+from gpuenv._core.gpu_packages.environment import TORCH, Environment, Torch
 from gpuenv._core.gpu_packages.identify import KnownPackage
 from gpuenv._core.gpu_packages.inspection import NativeLibrary
-from gpuenv._core.model import Finding, major, matches, parse_version
+from gpuenv._core.gpu_packages.profile import Abi
+from gpuenv._core.model import Finding, Severity, major, matches, parse_version
 
 TORCH_MISMATCH = "torch-mismatch"
 _OF_CUDA_TORCH = re.compile(r"(lib)?(torch|c10)_cuda\.(so|dll)")
@@ -53,14 +54,49 @@ def judge_pairing(
         message = f"{known.label} requires torch{declared}, not {torch.version}."
         yield Finding("package-conflict", "error", message)
     elif version and specifier and not matches(version, specifier):
-        message = f"{known.label} is built for {_described(specifier)}, and does not load with torch {torch.version}."
-        yield Finding(TORCH_MISMATCH, "error", message)
-    elif torch.is_cpu and _needs_cuda_torch(known, libraries):
+        if _is_estimated(known, libraries, version, environment):
+            message = f"{known.label} seems to be built for {_described(specifier)}, and may not load with {version}."
+            yield Finding(TORCH_MISMATCH, "warning", message, f"Use torch{specifier}.")
+        else:
+            message = f"{known.label} is built for {_described(specifier)}, and does not load with torch {version}."
+            yield Finding(TORCH_MISMATCH, "error", message)
+    else:
+        yield from _judge_kind_of_build(known, libraries, torch, environment)
+
+
+def _judge_kind_of_build(
+    known: KnownPackage, libraries: Sequence[NativeLibrary], torch: Torch, environment: Environment
+) -> Iterator[Finding]:
+    """Judge an extension beside a torch of the right release: for a CPU, for another CUDA or with another ABI."""
+    host = environment.host
+    if torch.is_cpu and _needs_cuda_torch(known, libraries):
         message = f"{known.label} is built for a CUDA build of torch, and torch {torch.version} is a CPU build."
-        yield Finding(TORCH_MISMATCH, "error", message)
+        severity: Severity = "error" if host.gpus or known.needs_gpu(host) else "warning"
+        yield Finding(TORCH_MISMATCH, severity, message, "Use builds of both for the same device.")
     elif _is_for_other_cuda(known, torch.cuda):
         message = f"{known.label} is built for CUDA {known.local.cuda}, and torch {torch.version} for {torch.cuda}."
         yield Finding("cuda-mismatch", "error", message)
+    measured = {library.torch_abi for library in libraries if library.torch_abi}
+    abis: set[Abi | None] = {*measured} if known.inspection else {known.local.abi}
+    if environment.torch_abi and (other := abis - {None, environment.torch_abi}):
+        abi = other.pop()
+        message = f"{known.label} is built for the {abi} ABI of C++, and this torch {torch.version} for the other."
+        # A version that claims the old ABI is no proof: a build takes that of its torch, whatever it is called.
+        severity = "error" if measured or abi == "cxx11" else "warning"
+        yield Finding(TORCH_MISMATCH, severity, message, f"Use its build for the {environment.torch_abi} ABI.")
+
+
+def _is_estimated(
+    known: KnownPackage, libraries: Sequence[NativeLibrary], torch: str, environment: Environment
+) -> bool:
+    """Tell whether only an estimate rules out a torch. The same release for another platform may have the proof."""
+    if known.profile.torch is not None or known.local.torch or known.inspection is None:
+        return False
+    estimates = {library.torch for library in libraries if library.is_torch_estimated}
+    rows = [row for row in environment.facts.inspections(known.name) if row.version == known.inspection.version]
+    elsewhere = [library for row in rows for library in row.libraries if library.torch in estimates]
+    proven = [library.torch for library in (*libraries, *elsewhere) if library.torch and not library.is_torch_estimated]
+    return all(matches(torch, specifier) for specifier in proven)
 
 
 def _described(specifier: str) -> str:

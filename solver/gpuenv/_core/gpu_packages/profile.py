@@ -3,14 +3,28 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 from packaging.version import InvalidVersion
 
-from gpuenv._core.model import Capability, CodeTarget, Evidence, matches, parse_version
+from gpuenv._core.model import Capability, CodeTarget, Evidence, Severity, matches, parse_version
 
 Compiler = Literal["nvrtc", "nvcc", "triton", "own"]  # "own" is a ptxas inside the package
+Abi = Literal["cxx11", "pre-cxx11"]
+
+
+class PackageIssue(NamedTuple):
+    """A case where a package looks fine and fails. All of its conditions must hold."""
+
+    severity: Severity
+    message: str  # what follows the package's name and version
+    fix: str | None = None
+    capabilities: str = ""  # a specifier that one of the GPUs meets
+    torch: str = ""  # a specifier
+    torch_abi: Abi | None = None
+    unless: tuple[str, ...] = ()  # packages that mend it
+    plain_install: bool = False  # it concerns a wheel that the package's build fetches, as gpuenv's builds do not
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,16 +36,20 @@ class PackageProfile:
     imports: tuple[str, ...] = ()  # the modules that a user imports
     gpu_only: bool = False  # it can do nothing on a CPU
     siblings: tuple[str, ...] = ()  # the names of one project's builds, its own among them; they share their files
+    overwrites: tuple[str, ...] = ()  # other packages with the same files, such as its build for a CPU
     placeholder: bool = False  # it only reserves the name
     oldest_gpu: Capability | None = None  # that its Python code accepts
 
     # Globs for the libraries that must load. None leaves that to the default rule.
     essential: tuple[str, ...] | None = None
+    # Globs for libraries that must load only on some GPUs, by a specifier of their capabilities.
+    essential_for: Mapping[str, str] = field(default_factory=dict)
+    chooses_kernels: bool = False  # by the GPU and the model, so that only its general code must load
     one_of: tuple[str, ...] = ()  # globs, each for several libraries of which one must load
     # Globs for a library that is chosen by torch's CUDA, with {cuda} for digits such as 128.
     selected: tuple[str, ...] = ()
     selected_by: Literal["minor", "major"] = "minor"  # "major" falls back to another minor of the same major
-    opens: tuple[str, ...] = ()  # of the libraries that it opens by name, those that it needs, as in cublas
+    opens: tuple[str, ...] = ()  # of the libraries that it opens by name, those that it needs: cublas, or libcudnn.so.8
     targets: frozenset[CodeTarget] = frozenset()  # what its source is compiled for by default
     torch: str | None = None  # the releases of torch that it goes with, in place of those that were measured
     on_torch_index: bool = False  # PyTorch's index has a build of it for each CUDA
@@ -47,7 +65,14 @@ class PackageProfile:
     compiles_to_ptx: bool = False  # for a GPU that the compiler does not know, so that the driver does the rest
     compiler_for: str | None = None  # the features that need the compiler, if the rest works without
 
+    cxx11_variants: tuple[str, ...] | None = None  # of a framework's wheels for linux-64, globs for those with that ABI
+    issues: tuple[PackageIssue, ...] = ()
     evidence: tuple[Evidence, ...] = ()
+
+    @property
+    def has_only_optional_kernels(self) -> bool:
+        """Whether it works although none of its libraries loads."""
+        return self.essential == () and not self.one_of
 
 
 NO_PROFILE = PackageProfile()
@@ -60,6 +85,7 @@ class ProfileRow(NamedTuple):
     versions: str
     platforms: tuple[str, ...]
     fields: Mapping[str, Any]
+    issues: tuple[PackageIssue, ...]
     evidence: tuple[Evidence, ...]
 
     def covers(self, version: str | None, platform: str) -> bool:
@@ -79,10 +105,12 @@ def profile_from(rows: Sequence[ProfileRow], version: str | None, platform: str)
         return None
     fields: dict[str, Any] = {}
     evidence: list[Evidence] = []
+    issues: list[PackageIssue] = []
     for row in covering:
+        issues += row.issues
         fields.update(row.fields)
         evidence += row.evidence
-    return PackageProfile(**fields, evidence=tuple(dict.fromkeys(evidence)))
+    return PackageProfile(**fields, issues=tuple(issues), evidence=tuple(dict.fromkeys(evidence)))
 
 
 def public_version(version: str | None) -> str | None:

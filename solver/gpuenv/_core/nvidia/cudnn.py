@@ -51,7 +51,7 @@ def judge_cudnn(version: str, user: Build, host: Host, facts: Facts) -> list[Fin
     if not matches(version, accepted):
         message = f"{user.release} needs cuDNN {accepted}, not {version}."
         return [Finding("cudnn-mismatch", "error", message)]
-    return list(_judge_release(version, user.platform, user.cuda_major, host, facts))
+    return list(judge_cudnn_release(version, user.platform, user.cuda_major, host, facts))
 
 
 def choose_cudnn(users: Sequence[Build], host: Host, facts: Facts) -> str | None:
@@ -60,7 +60,7 @@ def choose_cudnn(users: Sequence[Build], host: Host, facts: Facts) -> str | None
         specifier = users[0].cudnn or ""
     else:
         specifier = ",".join(sorted({_accepted_releases(user, facts) for user in users}))
-    return _best_release(specifier, users[0].platform, users[0].cuda_major, host, facts)
+    return best_cudnn_release(specifier, users[0].platform, users[0].cuda_major, host, facts)
 
 
 def judge_shared_cudnn(
@@ -116,7 +116,7 @@ def _nearest_release(version: str, releases: Sequence[Build]) -> Build | None:
 
 
 @lru_cache(maxsize=1024)
-def _judge_release(version: str, platform: str, cuda_major: int | None, host: Host, facts: Facts) -> list[Finding]:
+def judge_cudnn_release(version: str, platform: str, cuda_major: int | None, host: Host, facts: Facts) -> list[Finding]:
     """Judge whether a cuDNN release has code for a host's GPUs."""
     if not host.gpus:
         return []
@@ -133,7 +133,7 @@ def _judge_release(version: str, platform: str, cuda_major: int | None, host: Ho
 
 
 @lru_cache(maxsize=1024)
-def _best_release(specifier: str, platform: str, cuda_major: int | None, host: Host, facts: Facts) -> str | None:
+def best_cudnn_release(specifier: str, platform: str, cuda_major: int | None, host: Host, facts: Facts) -> str | None:
     """Return the newest release within a specifier that runs on a host, or else the oldest."""
     known = _known_releases(platform, cuda_major, facts)
     # Wheels can only take a release that exists as a wheel. A bundled one may be known by its pin alone.
@@ -145,6 +145,6 @@ def _best_release(specifier: str, platform: str, cuda_major: int | None, host: H
         # The text settles the order of equal versions, such as 9 and 9.0.0.
         accepted.sort(key=lambda version: (parse_version(version), version), reverse=True)
         for version in accepted:
-            if verdict_of(_judge_release(version, platform, cuda_major, host, facts)) != "fails":
+            if verdict_of(judge_cudnn_release(version, platform, cuda_major, host, facts)) != "fails":
                 return version
     return accepted[-1] if accepted else None

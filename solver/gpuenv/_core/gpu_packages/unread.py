@@ -1,0 +1,61 @@
+"""Judging a package whose binaries were not read, by its name, its version and its profile."""
+
+from __future__ import annotations
+
+from gpuenv._core.facts import Facts
+from gpuenv._core.gpu_packages.environment import Environment
+from gpuenv._core.gpu_packages.identify import KnownPackage
+from gpuenv._core.gpu_packages.on_gpus import judge_generation, judge_on_gpus
+from gpuenv._core.gpu_packages.pairing import judge_pairing, torch_specifier
+from gpuenv._core.gpu_packages.verdicts import NOT_JUDGED, PARTLY_JUDGED, PackageVerdict
+from gpuenv._core.model import Finding, first_error
+from gpuenv._core.nvidia.package_names import wheel_cuda_major
+
+READ_ITS_FILES = "`gpuenv lock` and `gpuenv create` read its files."
+
+
+def judge_unread(known: KnownPackage, environment: Environment) -> PackageVerdict:
+    """Judge what is known of a package without its files, and warn that they were not read."""
+    host, facts = environment.host, environment.facts
+    cuda = known.local.cuda or _cuda_in_name(known.name)
+    findings: list[Finding] = []
+    if not known.profile.has_only_optional_kernels:
+        findings += judge_pairing(known, (), environment)
+        code = [known.profile.targets] if known.profile.targets else []
+        if cuda or code:
+            findings += judge_on_gpus(known, cuda, code, host, facts.cuda)
+        if cuda and "." in cuda and not first_error(findings):
+            findings += judge_generation(known, cuda, host, facts.cuda)
+    if host.gpus and known.local.is_cpu:
+        findings.append(Finding("cpu-build", "warning", f"{known.label} is a CPU build, and does not use the GPU."))
+    elif host.gpus and (warning := _what_is_unread(known, facts)):
+        findings.append(warning)
+    return PackageVerdict(package=known.package, cuda=cuda, findings=tuple(findings), torch=torch_specifier(known, ()))
+
+
+def _cuda_in_name(name: str) -> str | None:
+    """Return the CUDA of a name that ends in -cu12 or in -cu126."""
+    digits = str(wheel_cuda_major(name) or "")
+    if len(digits) == 3:
+        return f"{digits[:2]}.{digits[2]}"
+    return digits if len(digits) == 2 else None
+
+
+def _what_is_unread(known: KnownPackage, facts: Facts) -> Finding | None:
+    """Return the warning about a package's unread files, or None if its profile says all that they would."""
+    profile, local = known.profile, known.local
+    if profile.compiler_cuda:
+        return None
+    is_curated_whole = profile.gpu_code is False or (profile.has_only_optional_kernels and profile.compiler != "own")
+    if is_curated_whole and not facts.inspections(known.name):
+        return None
+    if local.cuda and local.torch:
+        message = f"{known.label} was judged by what its version says. Its GPU code was not read."
+        return Finding(PARTLY_JUDGED, "warning", message, READ_ITS_FILES)
+    if profile.targets:
+        message = f"{known.label} was judged by what its source compiles for. The outcome depends on how it is built."
+        return Finding(PARTLY_JUDGED, "warning", message, "`gpuenv create` builds it, and reads the result.")
+    if known.package.is_source:
+        message = f"{known.label} is built from source and may hold GPU code, which was not judged."
+        return Finding(NOT_JUDGED, "warning", message, "`gpuenv create` reads its files once it is built.")
+    return Finding(NOT_JUDGED, "warning", f"{known.label} may hold GPU code, and was not judged.", READ_ITS_FILES)
