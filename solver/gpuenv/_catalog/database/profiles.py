@@ -39,6 +39,7 @@ class _IssueTable(MatrixTable):
     message: str
     fix: str | None = None
     capabilities: SpecifierText = ""
+    drivers: SpecifierText = ""
     torch: SpecifierText = ""
     torch_abi: Abi | None = None
     unless: tuple[_Name, ...] = ()

@@ -12,7 +12,7 @@ from gpuenv._core.gpu_packages.environment import TORCH, Environment
 from gpuenv._core.gpu_packages.identify import KnownPackage, identify
 from gpuenv._core.gpu_packages.profile import NO_PROFILE, public_version
 from gpuenv._core.gpu_packages.verdicts import PresentPackage
-from gpuenv._core.model import Build, Capability, Finding, Gpu, Host, Severity, major, parse_version
+from gpuenv._core.model import Build, Capability, Finding, Gpu, Host, major, parse_version
 from gpuenv._core.nvidia.driver import is_older, judge_driver
 from gpuenv._core.nvidia.package_names import LAST_SUFFIXED, is_framework_package, wheel_name
 from gpuenv._core.runtime_requirements import split_requirement
@@ -39,10 +39,12 @@ def judge_compiler(known: KnownPackage, cuda: str | None, environment: Environme
     def judge_on(machine: Host) -> Iterator[Finding]:
         compilers = _find(known, cuda, environment, machine)
         if not compilers:
-            yield from _judge_absent(known, cuda, environment, lacks)
+            yield from _judge_absent(known, cuda, machine, lacks)
             return
         for gpu in dict.fromkeys(machine.gpus):
             yield from _judge_for(gpu, compilers, known, machine, environment.facts.cuda, lacks)
+        if known.profile.compiles_to_ptx:
+            yield from _judge_ptx_writer(compilers[0], known, machine, environment)
 
     findings = on_each(with_gpus(environment.host), judge_on)
     if feature := known.profile.compiler_for:
@@ -121,9 +123,7 @@ def _installed(kind: str, cuda: str | None, environment: Environment) -> FoundCo
     return None
 
 
-def _judge_absent(
-    known: KnownPackage, cuda: str | None, environment: Environment, lacks: list[str]
-) -> Iterator[Finding]:
+def _judge_absent(known: KnownPackage, cuda: str | None, machine: Host, lacks: list[str]) -> Iterator[Finding]:
     """Report a compiler that nothing is known to supply."""
     kind = known.profile.compiler
     if kind == "triton":
@@ -132,9 +132,12 @@ def _judge_absent(
         return
     assert kind is not None
     message = f"{known.label} compiles kernels with {_name(kind)} as it runs: this assumes that the system has one."
+    if machine.system_cuda:
+        found = f"one for CUDA {cuda}, and the system's is {machine.system_cuda}"
+        message = f"{known.label} compiles kernels with {_name(kind)} as it runs. It needs {found}."
     fix = "`gpuenv create --build-tools` installs nvcc and a C++ compiler that suit each other."
     if kind == "nvrtc":
-        driver_cuda = environment.host.cuda or str(LAST_SUFFIXED)
+        driver_cuda = machine.cuda or str(LAST_SUFFIXED)
         wheel = wheel_name(kind, major(cuda or driver_cuda))
         lacks.append(wheel if known.package.manager == "pip" else "cuda-nvrtc")
         fix = f"Install {lacks[-1]}."
@@ -172,7 +175,20 @@ def _judge_for(
         fix = f"Use CUDA {first} or later."
         if known.profile.compiler in ("own", "triton"):
             fix = f"Take a later torch, or set TRITON_PTXAS_PATH to the ptxas of CUDA {first} or later."
+    elif known.profile.compiler in ("nvrtc", "nvcc"):
+        fix = f"Use a CUDA before {major(compiler.cuda)}."
     yield Finding(COMPILER_UNFIT, "error", message, fix)
+
+
+def _judge_ptx_writer(
+    compiler: FoundCompiler, known: KnownPackage, machine: Host, environment: Environment
+) -> Iterator[Finding]:
+    """Warn of a compiler whose PTX is newer than the driver, unless NVIDIA's linker is there to compile it instead."""
+    has_linker = any("nvjitlink" in name for name in environment.by_name) or environment.torch is not None
+    if is_older(machine.cuda, compiler.cuda) and not has_linker:
+        message = f"{known.label} makes PTX with {compiler.label}, which driver {machine.driver} is too old to compile."
+        fix = f"Install NVIDIA's nvjitlink for CUDA {compiler.cuda}, or use CUDA {machine.cuda}."
+        yield Finding("ptx-too-new", "warning", message, fix)
 
 
 def _serves(compiler: FoundCompiler, capability: Capability, known: KnownPackage, cuda: CudaFacts) -> bool:
@@ -199,9 +215,8 @@ def _first_cuda(capability: Capability, cuda: CudaFacts) -> str | None:
 
 
 def _for_feature(finding: Finding, feature: str) -> Finding:
-    """Soften a finding about a compiler that only some features need."""
-    severity: Severity = "warning" if finding.severity == "error" else "info"
-    return replace(finding, severity=severity, message=f"{finding.message} This concerns only {feature}.")
+    """Make a caveat of a finding about a compiler that only some features need."""
+    return replace(finding, severity="warning", message=f"{finding.message} This concerns only {feature}.")
 
 
 def _name(kind: str) -> str:

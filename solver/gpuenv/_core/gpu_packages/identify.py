@@ -133,17 +133,18 @@ def measured_neighbours(package: PresentPackage, platform: str, facts: Facts) ->
 def may_hold_gpu_code(package: PresentPackage, facts: Facts) -> bool:
     """Tell whether a package that is neither a framework nor a part of CUDA may hold GPU code, or compile some.
 
-    An inspection decides that. Without one, the signs in the package's name, version, build and dependencies do.
+    Unless it is curated as having none, an inspection decides that. Without one,
+    the signs in the package's name, version, build and dependencies do.
     """
     if is_part_of_stack(package, facts):
         return False
     profile = facts.package_profile(package.name, package.version) or NO_PROFILE
+    if profile.gpu_code is False:
+        return False
     if inspection := package.inspection:
         is_empty_build = inspection.is_empty and _GPU_BUILD_NAME.search(package.name) and not package.requires
         has_code = inspection.libraries or inspection.compilers or inspection.kernel_files
         return bool(has_code or profile.compiler or is_empty_build)
-    if profile.gpu_code is False:
-        return False
     if package.manager == "conda":
         return _conda_shows_gpu_code(package, profile)
     local = read_local_version(package.version)

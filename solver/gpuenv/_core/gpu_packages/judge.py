@@ -44,6 +44,8 @@ def judge_packages(
             verdict = _as_optional(verdict, f"This concerns {entry.profile.serves}.")
         elif entry.name in optional:
             verdict = _as_optional(verdict, f"It is optional for {optional[entry.name]}.")
+            if entry.inspection and not any(library.code for library in entry.inspection.libraries):
+                verdict = replace(verdict, findings=tuple(replace(f, severity="info") for f in verdict.findings))
         else:
             verdict = _with_advice(entry, verdict, environment)
         if entry.name in clashes:
@@ -126,10 +128,10 @@ def _judge_clashes(known: Sequence[KnownPackage], environment: Environment) -> I
 def _with_advice(known: KnownPackage, verdict: PackageVerdict, environment: Environment) -> PackageVerdict:
     """Add what would run in its place to the first error of a verdict."""
     error = first_error(verdict.findings)
-    advice = advice_for(known, verdict, environment) if error else None
-    if error is None or advice is None or error.code == "cpu-unsupported":
+    advice = advice_for(known, verdict, error, environment) if error else None
+    if error is None or advice is None:
         return verdict
-    mended = replace(error, fix=f"{advice} Or: {error.fix}" if error.fix else advice)
+    mended = replace(error, fix=f"{advice} Or {error.fix[0].lower()}{error.fix[1:]}" if error.fix else advice)
     return replace(verdict, findings=tuple(mended if finding is error else finding for finding in verdict.findings))
 
 

@@ -90,7 +90,7 @@ def _report_missing(
     report.lacks = list(dict.fromkeys(_requirement_for(file, known.package.manager, environment) for file in missing))
     # An extension for another CUDA than its torch's is the wrong build, and a toolkit is not to be hoped for.
     is_certain = imports_torch and environment.torch is not None and environment.torch.cuda is not None
-    fix = f"Install {' and '.join(report.lacks)}. `gpuenv create` adds such libraries and makes them findable."
+    fix = f"Install {' and '.join(report.lacks)}, on the loader's path. `gpuenv create` does both."
     report.findings += on_each(machines, lambda host: _judge_missing(known, missing, host, fix, is_certain=is_certain))
 
 
@@ -218,4 +218,5 @@ def _listed(files: Sequence[NeededFile]) -> str:
     by_component: dict[str, str] = {}
     for file in files:
         by_component.setdefault(file.component.name, file.name)
-    return " and ".join(by_component.values())
+    *others, last = by_component.values()
+    return f"{', '.join(others)} and {last}" if others else last

@@ -31,7 +31,7 @@ def needed_libraries(inspection: Inspection, profile: PackageProfile) -> list[Al
     """Return the groups of libraries that a package needs, other than one that it selects by torch's CUDA."""
     libraries = inspection.libraries
     if profile.essential is None and not profile.one_of and not profile.selected:
-        return _by_default(libraries)
+        return _by_default(inspection)
     groups: list[Alternatives] = []
     for pattern in profile.essential or ():
         groups += [(library,) for library in matching(libraries, pattern)]
@@ -40,7 +40,7 @@ def needed_libraries(inspection: Inspection, profile: PackageProfile) -> list[Al
             groups.append(alternatives)
     # A build that is laid out otherwise than the curated ones must not pass for want of anything to judge.
     if not groups and not profile.has_only_optional_kernels and not _selectable(libraries, profile):
-        return _by_default(libraries)
+        return _by_default(inspection)
     return list(dict.fromkeys(groups))
 
 
@@ -90,13 +90,15 @@ def _selectable(libraries: Sequence[NativeLibrary], profile: PackageProfile) -> 
     return by_cuda
 
 
-def _by_default(libraries: Sequence[NativeLibrary]) -> list[Alternatives]:
+def _by_default(inspection: Inspection) -> list[Alternatives]:
     """Group the libraries of a package that has no curated list.
 
     Those whose paths differ only in digits, such as sm80 and sm90 or cuda12 and cuda13, are alternatives. Those for
     other makers' GPUs are left out, and so are fast paths for later GPUs than the rest of the package serves.
     """
-    usable = [lib for lib in libraries if not _NOT_LOADED.search(lib.path) and not _is_for_other_maker(lib)]
+    usable = [lib for lib in inspection.libraries if not _NOT_LOADED.search(lib.path) and not _is_for_other_maker(lib)]
+    if _works_without_torch(inspection):
+        usable = [library for library in usable if library.torch is None]
     groups: dict[str, list[NativeLibrary]] = {}
     for library in usable:
         groups.setdefault(re.sub(r"\d+[af]?", "", library.path), []).append(library)
@@ -109,6 +111,18 @@ def _by_default(libraries: Sequence[NativeLibrary]) -> list[Alternatives]:
         if not is_fast_path:
             needed.append(tuple(group))
     return needed
+
+
+def _works_without_torch(inspection: Inspection) -> bool:
+    """Tell whether a package's libraries for torch are only a bridge: it does not require torch, and has others."""
+    if any(re.match(r"(py)?torch(?![\w-])", requirement) for requirement in inspection.requires):
+        return False
+    for_torch = [library for library in inspection.libraries if library.torch is not None]
+    serving = [linked for library in for_torch for linked in with_linked(library, inspection) if not linked.code]
+    others = [library for library in inspection.libraries if library not in (*for_torch, *serving)]
+    own = [library for library in others if ".libs/" not in library.path]
+    # Where all the GPU code is behind torch's interface, that is what the package is for.
+    return any(library.code for library in own) or (bool(own) and not any(library.code for library in for_torch))
 
 
 def _is_for_other_maker(library: NativeLibrary) -> bool:

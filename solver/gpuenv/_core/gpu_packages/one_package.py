@@ -17,6 +17,7 @@ from gpuenv._core.gpu_packages.unread import judge_unread
 from gpuenv._core.gpu_packages.verdicts import NOT_JUDGED, PARTLY_JUDGED, PackageVerdict
 from gpuenv._core.model import Finding, Host, first_error, matches
 from gpuenv._core.nvidia.driver import unless_assumed
+from gpuenv._core.rules.issues import affects
 
 PLACEHOLDER = "placeholder"
 
@@ -67,8 +68,7 @@ def _known_issues(known: KnownPackage, environment: Environment) -> list[Finding
 
     def judge_on(machine: Host) -> Iterator[Finding]:
         for issue in issues:
-            capabilities = [str(gpu.capability) for gpu in machine.gpus if gpu.capability]
-            if not issue.capabilities or any(matches(capability, issue.capabilities) for capability in capabilities):
+            if affects(machine, capabilities=issue.capabilities, drivers=issue.drivers):
                 yield Finding("known-issue", issue.severity, f"{known.label} {issue.message}", issue.fix)
 
     return on_each(with_gpus(environment.host), judge_on)

@@ -21,7 +21,8 @@ class PackageIssue(NamedTuple):
     message: str  # what follows the package's name and version
     fix: str | None = None
     capabilities: str = ""  # a specifier that one of the GPUs meets
-    torch: str = ""  # a specifier
+    drivers: str = ""  # a specifier, as is the next
+    torch: str = ""
     torch_abi: Abi | None = None
     unless: tuple[str, ...] = ()  # packages that mend it
     plain_install: bool = False  # it concerns a wheel that the package's build fetches, as gpuenv's builds do not

@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from gpuenv._core.facts import Facts
+from gpuenv._core.gpu_packages.compilers import COMPILER_UNFIT
 from gpuenv._core.gpu_packages.environment import TORCH, Environment, nvidia_wheels
 from gpuenv._core.gpu_packages.identify import KnownPackage, identify
 from gpuenv._core.gpu_packages.inspection import Inspection
@@ -14,9 +15,13 @@ from gpuenv._core.gpu_packages.libraries import MISSING
 from gpuenv._core.gpu_packages.one_package import judge_package
 from gpuenv._core.gpu_packages.profile import public_version
 from gpuenv._core.gpu_packages.verdicts import PackageVerdict, PresentPackage
-from gpuenv._core.model import Build, Host, first_error, matches, parse_version
+from gpuenv._core.model import Build, Finding, Host, first_error, matches, parse_version
 from gpuenv._core.nvidia.driver import is_older
 from gpuenv._core.rules import Stack, judge_build
+
+_WITH_OWN_FIX = ("cpu-unsupported", "known-issue")
+# The faults that another torch may mend.
+_ABOUT_TORCH = ("torch-mismatch", "package-conflict", "cuda-mismatch", "cudnn-mismatch", MISSING, COMPILER_UNFIT)
 
 
 class RunningRelease(NamedTuple):
@@ -71,54 +76,71 @@ def running_releases(
                     break
 
 
-def advice_for(known: KnownPackage, verdict: PackageVerdict, environment: Environment) -> str | None:
+def advice_for(known: KnownPackage, verdict: PackageVerdict, error: Finding, environment: Environment) -> str | None:
     """Say what would run in place of a package that fails: another release or sibling name, or another torch."""
-    if known.package.manager == "conda":
+    if error.code in _WITH_OWN_FIX:
         return None
     options = []
-    if other := next(_other_releases(known, environment), None):
-        options.append(f"{other.name}=={other.package.version}")
-    if torch := _other_torch(known, verdict, environment):
-        options.append(f"torch=={torch.version}" + (f"+{torch.variant}" if torch.source == "pytorch" else ""))
+    if known.package.manager == "pip":
+        options += _other_release(known, environment)
+        if error.code in _ABOUT_TORCH:
+            options += _other_torch(known, verdict, environment)
+        if not options and not error.fix:
+            options += _other_release_and_torch(known, environment)
     if options:
         return f"Use {', or '.join(options)}."
-    if known.local.torch and environment.torch and environment.torch.cuda:
-        return f"Use its build for torch {environment.torch.version} and CUDA {environment.torch.cuda}."
-    host, facts = environment.host, environment.facts
-    if found := next(running_releases(known.name, host, facts, python=environment.stack.python), None):
-        beside = f" with torch=={found.torch.version}" if found.torch else ""
-        return f"Use {known.name}=={found.verdict.package.version}{beside}."
-    return None
+    if error.fix:
+        return None
+    torch = environment.torch
+    if error.code in _ABOUT_TORCH and torch and torch.cuda and not known.profile.selected:
+        return f"Use a build of it for torch {torch.version} and CUDA {torch.cuda}."
+    if known.is_placeholder:
+        return "Remove it, or take a real release from its publisher's own index."
+    return "No release that gpuenv knows runs here. Leave it out, or use another GPU."
 
 
-def _other_releases(known: KnownPackage, environment: Environment) -> Iterator[KnownPackage]:
-    """Yield the releases of a package and of its siblings that run in its place, newest first."""
+def _other_release(known: KnownPackage, environment: Environment) -> list[str]:
+    """Return the newest release of a package or of a sibling that runs in its place, if there is one."""
     host, facts = environment.host, environment.facts
     rows = []
     for name in dict.fromkeys([known.name, *known.profile.siblings]):
         rows += measured_releases(name, host.platform, facts, environment.stack.python)
     others = replace(environment, packages=[p for p in environment.packages if p.name != known.name])
+    needing_libraries = []
     for row in sorted(rows, key=lambda row: parse_version(row.version), reverse=True):
-        candidate = _as_known(row, facts)
-        if (candidate.name, candidate.package.version) == (known.name, known.package.version):
+        if (row.name, row.version) == (known.name, known.package.version) or is_older(host.glibc, row.glibc):
             continue
+        candidate = _as_known(row, facts)
         verdict = _judge_release(candidate, others)
-        if not first_error(verdict.findings) and _runs(candidate, verdict, others):
-            yield candidate
+        if not _runs(candidate, verdict, others):
+            continue
+        if not first_error(verdict.findings):
+            return [f"{row.name}=={row.version}"]
+        needing_libraries.append(f"{row.name}=={row.version} with {' and '.join(verdict.lacks)}")
+    return needing_libraries[:1]
 
 
-def _other_torch(known: KnownPackage, verdict: PackageVerdict, environment: Environment) -> Build | None:
-    """Return the newest torch that runs on the host and with which a package would, if its own torch is at fault."""
+def _other_torch(known: KnownPackage, verdict: PackageVerdict, environment: Environment) -> list[str]:
+    """Return the newest other torch that runs on the host and with which a package would, if there is one."""
     current = environment.torch_build
-    if current is None or current.source == "conda" or (verdict.torch is None and not known.profile.selected):
-        return None
+    if current is None or current.source == "conda":
+        return []
     host, facts, python = environment.host, environment.facts, environment.stack.python
     for torch in _running_torches(host, facts, python, sources=("pypi", "pytorch")):
-        if matches(torch.version, verdict.torch or ""):
+        if torch != current and matches(torch.version, verdict.torch or ""):
             with_other = Environment((), Stack((torch,), python), host, facts)
             if not first_error(_judge_release(known, with_other).findings):
-                return torch
-    return None
+                return [f"torch=={torch.version}" + (f"+{torch.variant}" if torch.source == "pytorch" else "")]
+    return []
+
+
+def _other_release_and_torch(known: KnownPackage, environment: Environment) -> list[str]:
+    """Return the newest other release of a package that runs on the host with a torch of its own choice, if any."""
+    for found in running_releases(known.name, environment.host, environment.facts, python=environment.stack.python):
+        version = found.verdict.package.version
+        if found.torch and version != known.package.version:
+            return [f"{known.name}=={version} with torch=={found.torch.version}"]
+    return []
 
 
 def _running_torches(host: Host, facts: Facts, python: str | None, sources: Sequence[str] = ("pypi",)) -> list[Build]:

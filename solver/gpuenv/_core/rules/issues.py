@@ -28,7 +28,10 @@ def known_issues(
             continue
         if not (_meets(runtime, issue.runtime) and _meets(python, issue.python) and _has_neighbour(issue, others)):
             continue
-        if any(_affects(issue, machine) for machine in host.kinds):
+        if any(
+            affects(machine, capabilities=issue.capabilities, drivers=issue.drivers, glibc=issue.glibc)
+            for machine in host.kinds
+        ):
             yield Finding("known-issue", issue.severity, issue.message, issue.fix)
 
 
@@ -45,11 +48,11 @@ def _has_neighbour(issue: KnownIssue, others: Sequence[Build]) -> bool:
     return any(other.framework == name and matches(other.version, specifier) for other in others)
 
 
-def _affects(issue: KnownIssue, machine: Host) -> bool:
+def affects(machine: Host, *, capabilities: str, drivers: str, glibc: str = "") -> bool:
     """Tell whether an issue's conditions on the GPUs, the driver and glibc hold for one machine."""
-    if issue.capabilities and not any(_meets(gpu.capability, issue.capabilities) for gpu in machine.gpus):
+    if capabilities and not any(_meets(gpu.capability, capabilities) for gpu in machine.gpus):
         return False
     driver = machine.driver if machine.gpus else None
     if driver and "." not in driver:  # a bare branch stands for its latest release, as in `driver_reaches`
         driver += ".999"
-    return _meets(driver, issue.drivers) and _meets(machine.glibc, issue.glibc)
+    return _meets(driver, drivers) and _meets(machine.glibc, glibc)

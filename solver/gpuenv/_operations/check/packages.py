@@ -12,7 +12,7 @@ from gpuenv._core.gpu_packages.environment import nvidia_wheels
 from gpuenv._core.gpu_packages.identify import identify
 from gpuenv._core.gpu_packages.verdicts import PresentPackage
 from gpuenv._core.model import canonical_name
-from gpuenv._core.nvidia.package_names import TOOLKIT_WHEEL
+from gpuenv._core.nvidia.package_names import TOOLKIT_WHEEL, wheel_name
 from gpuenv._formats.readers import Entry
 from gpuenv._operations.audit import with_cached_inspections
 from gpuenv._operations.check.from_pip import variant_at
@@ -51,6 +51,8 @@ def with_nvidia_wheels(
         return list(packages)
     requirements = [text for pick in picks if pick.build.source != "conda" for text in pick.build.requires]
     requirements += [e.text for e in prediction.manifest.entries if e.name == TOOLKIT_WHEEL and e.manager == "pip"]
+    for entry in prediction.manifest.entries:
+        requirements += _compiler_by_extra(entry, database)
     for package in packages:
         if package.manager == "pip" and (inspection := identify(package, platform, database).inspection):
             requirements += inspection.requires
@@ -59,6 +61,15 @@ def with_nvidia_wheels(
         if by_key.setdefault(("pip", wheel.name), wheel).version is None:
             by_key["pip", wheel.name] = wheel
     return list(by_key.values())
+
+
+def _compiler_by_extra(entry: Entry, database: Database) -> list[str]:
+    """Return NVIDIA's wheels that an extra such as [cu12] brings to a package which compiles with NVRTC."""
+    profile = database.package_profile(entry.name)
+    if profile is None or profile.compiler != "nvrtc":
+        return []
+    majors = [int(extra[2:]) for extra in entry.extras if re.fullmatch(r"cu\d\d", extra)]
+    return [wheel_name(component, major) for major in majors for component in ("nvrtc", "nvjitlink")]
 
 
 def _package_of(entry: Entry, prediction: Prediction, platform: str, database: Database) -> PresentPackage:

@@ -59,11 +59,17 @@ def predict(question: Question, request: Request, host: Host, database: Database
     """Predict the install with the first Python for which one succeeds. If none does, return what comes closest."""
     pythons = pythons_to_try(request, host, database)
     closest = _Installer(question, host, pythons[0], database).closest_install()
+    without_wheels = None
     for python in pythons:
-        found = _Installer(question, host, python, database).successful_install()
+        installer = _Installer(question, host, python, database)
+        found = installer.successful_install()
         # Another Python may resolve only because its markers leave the frameworks out.
         if found and len(found.readings[0]) >= len(closest.readings[0]):
-            return found
+            if installer.has_wheels:
+                return found
+            without_wheels = without_wheels or found
+    if without_wheels:
+        return without_wheels
     builds = [pick.build for pick in closest.readings[0]]
     if suitable := PlanProblem(request, host, database).pythons_for(builds):
         return replace(closest, python=suitable[0])
@@ -90,6 +96,7 @@ class _Installer:
         stated = question.manifest(host.platform, python)
         predictor = PackagePredictor(stated, question.request.frameworks, host, python, database)
         self._manifest, self._releases = predictor.predict()
+        self.has_wheels = predictor.is_installable  # of the GPU packages, for this Python
         frameworks = wanted_from(self._manifest.entries, question.request.frameworks, database)
         self._offers = offers_for(frameworks, self._manifest, question.request, host)
         self._offered = [picks_of(offer, database) for offer in self._offers if offer.builds]

@@ -8,6 +8,7 @@ from dataclasses import replace
 from gpuenv._catalog.database import Database
 from gpuenv._core.gpu_packages.environment import TORCH
 from gpuenv._core.gpu_packages.identify import KnownPackage, identify, is_part_of_stack
+from gpuenv._core.gpu_packages.inspection import Release
 from gpuenv._core.gpu_packages.verdicts import PresentPackage
 from gpuenv._core.model import Host, matches, parse_version
 from gpuenv._core.nvidia.driver import is_older
@@ -29,6 +30,9 @@ class PackagePredictor:
         self._entries = list(manifest.entries)
         self._named_torch = next((spec for spec in frameworks if spec.framework == TORCH), None)
         self._releases: dict[str, str] = {}
+        self.is_installable = (
+            True  # false once some package has no wheel that fits, so that another Python may do better
+        )
 
     def predict(self) -> tuple[Manifest, dict[str, str]]:
         """Return the manifest with the entries that its packages bring, and the release of each that it leaves open."""
@@ -49,10 +53,10 @@ class PackagePredictor:
             return None
         own = [other for other in self._entries if other.manager == "pip" and other.name == entry.name]
         version = next((other.pin for other in own if other.pin), None)
-        if version is None and not entry.is_source:
-            version = self._newest_release(entry.name, own)
-            if version:
-                self._releases[entry.name] = version
+        if not entry.is_source and not entry.local and not entry.url:
+            newest = self._newest_release(entry.name, own)
+            if newest and version is None:
+                version = self._releases[entry.name] = newest
         return self._identify(entry.name, version)
 
     def _identify(self, name: str, version: str | None) -> KnownPackage:
@@ -60,32 +64,41 @@ class PackagePredictor:
 
     def _newest_release(self, name: str, entries: Sequence[Entry]) -> str | None:
         """Return the newest release that pip can install, going back where its requirements clash with the file."""
-        versions = []
-        for release in self._database.releases(name):
-            if release.platform != self._host.platform or release.yanked or is_older(self._host.glibc, release.glibc):
-                continue
-            has_python = not release.pythons or self._python in release.pythons
-            if has_python and all(entry.accepts(release.version) for entry in entries):
-                versions.append(release.version)
-        versions.sort(key=lambda version: (not parse_version(version).is_prerelease, parse_version(version)))
+        asked = [release for release in self._wheels(name) if all(entry.accepts(release.version) for entry in entries)]
+        asked.sort(
+            key=lambda release: (not parse_version(release.version).is_prerelease, parse_version(release.version))
+        )
         clashes = False
-        for version in reversed(versions):
-            known = self._identify(name, version)
+        for release in reversed(asked):
+            known = self._identify(name, release.version)
             # A release that was not measured is taken to require what the one after it does.
             if known.inspection or any(specifier for _, specifier in known.requirements):
                 clashes = self._clashes(known)
-            if not clashes:
-                return version
-        return versions[-1] if versions else None
+            has_python = not release.pythons or self._python in release.pythons
+            if has_python and not clashes and not is_older(self._host.glibc, release.glibc):
+                return release.version
+        if not asked:
+            return None
+        self.is_installable = False
+        return asked[-1].version
+
+    def _wheels(self, name: str) -> list[Release]:
+        """Return the releases of a package that have wheels for the platform, and are not yanked."""
+        releases = self._database.releases(name)
+        return [release for release in releases if release.platform == self._host.platform and not release.yanked]
 
     def _clashes(self, known: KnownPackage) -> bool:
-        """Tell whether a release requires another release of something than the file allows."""
+        """Tell whether a release requires another release of something than the file allows, or than exists."""
         for name, specifier in known.requirements:
             if name == TORCH:
                 if not self._allows_torch(specifier):
                     return True
             elif any(e.name == name and e.pin and not matches(e.pin, specifier) for e in self._entries):
                 return True
+            elif name in (known.profile.kernels_in or ()):
+                wheels = self._wheels(name)
+                if wheels and not any(matches(release.version, specifier) for release in wheels):
+                    return True
         return False
 
     def _torch_entries(self) -> list[Entry]:
