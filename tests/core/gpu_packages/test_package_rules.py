@@ -293,7 +293,7 @@ def test_nvcc_is_assumed_or_found():
 
 
 def test_a_dependency_that_a_package_works_without_only_warns(tmp_path):
-    facts = with_rows(tmp_path, 'names = ["server"]\nkernels_in = ["core"]')
+    facts = with_rows(tmp_path, 'names = ["server"]\ngpu_code = false\nkernels_in = ["core"]')
     server = listed("server", "1.0", requires=("core", "hopper"))
     core, hopper = wheel(library("core.so"), name="core"), wheel(library("hopper.so", "90a"), name="hopper")
     assert judge(hopper, server, core, facts=facts).result == "caveat"

@@ -38,13 +38,14 @@ class Prediction:
     def lists_every_package(self) -> bool:
         """Tell whether the file is a lock or a listing.
 
-        `pip freeze` looks like any requirements file, except that it pins the frameworks' dependencies too.
+        `pip freeze` looks like any requirements file, except that it pins known dependencies too.
         """
         if self.manifest.complete:
             return True
         entries = [entry for entry in self.manifest.entries if not entry.is_implied]
         picks = self.readings[0]
         dependencies = {name for pick in picks for name, _ in pick.requirements}
+        dependencies |= {entry.name for entry in self.manifest.entries if entry.is_implied}
         dependencies -= {pick.build.framework for pick in picks}
         is_pinned = all(entry.pin or entry.is_source for entry in entries)
         return is_pinned and any(entry.name in dependencies for entry in entries)
