@@ -15,6 +15,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
+from gpuenv._catalog.database.layers import TORCH_SYMBOLS
+
 T = TypeVar("T")
 _PACKAGE = Path(__file__).parents[2]
 # The code that reads the matrices, and that defines the values which they are read into.
@@ -50,7 +52,7 @@ def _files(place: Path) -> Iterator[str]:
     for folder in (place, place / "frameworks", place / "measured", place / "toolchains", place / "packages"):
         if folder.is_dir():
             for name in sorted(os.listdir(folder)):
-                if name.endswith((".toml", ".json", ".py")):
+                if name.endswith((".toml", ".json", ".py")) and name != TORCH_SYMBOLS:  # no entry rests on it
                     yield os.path.join(folder, name)
 
 

@@ -9,6 +9,7 @@ import json
 import re
 from collections.abc import Mapping
 from contextvars import ContextVar
+from datetime import date
 from functools import cache
 from importlib.resources.abc import Traversable
 from typing import Annotated, Any, Literal, TypeVar, get_args
@@ -53,6 +54,13 @@ def check_requirement(text: str) -> str:
     return text
 
 
+def _check_day(text: str) -> str:
+    try:
+        return date.fromisoformat(text).isoformat()
+    except ValueError:
+        raise ValueError(f"{text[:80]!r} is not a day such as 2026-01-31") from None
+
+
 def _compile(text: str) -> re.Pattern[str]:
     try:
         return re.compile(text)
@@ -75,7 +83,7 @@ MinorVersion = Parsed[str, check_minor_version]
 SpecifierText = Parsed[str, check_specifier]
 RequirementText = Parsed[str, check_requirement]
 Sha256 = Parsed[str, matching(r"[0-9a-f]{64}", "a SHA-256 digest")]
-Day = Parsed[str, matching(r"\d{4}-\d\d-\d\d", "a day such as 2026-01-31")]
+Day = Parsed[str, _check_day]
 PlatformName = Parsed[str, one_of(PLATFORMS)]
 SourceName = Parsed[str, one_of(SOURCES)]
 SeverityName = Parsed[Severity, one_of(get_args(Severity))]

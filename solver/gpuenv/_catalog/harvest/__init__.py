@@ -1,1 +1,1 @@
-"""Measuring wheels and conda packages: `run` harvests an index, `local` one file, and `store` keeps the records."""
+"""Measuring for the database: `run` harvests a framework, `local` one file and `packages` any other package."""

@@ -74,7 +74,8 @@ class PackageUpdater:
             matching = [offer for offer in offers if wanted.specifier.contains(offer.wheel.full_version)]
             if must_exist and not matching:
                 message = f"No index has a wheel of {wanted} for {' or '.join(platforms)}."
-                raise InputError(message, "Check the name and the version. A source distribution cannot be measured.")
+                fix = "Check the name and the version. Pre-releases and source distributions are not measured."
+                raise InputError(message, fix)
             self._relist(name, offers)
         except GpuenvError as error:
             self._report(error)
