@@ -37,7 +37,7 @@ class DoctorResult:
     findings: Sequence[Finding]
     place: Path | None = None  # the environment or folder that was examined
     kind: str = ""  # what kind of environment that is, in words
-    gpu_packages: Sequence[PackageVerdict] = ()  # as the rules judge them; `findings` has what the doctor makes of that
+    gpu_packages: Sequence[PackageVerdict] = ()  # each with its share of `findings`
 
 
 def _described_host(hosts: HostOptions, database: Database) -> Host | None:

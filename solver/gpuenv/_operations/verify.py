@@ -10,13 +10,15 @@ from pathlib import Path
 from gpuenv._base.prefix import recorded_lock
 from gpuenv._base.text import some_of
 from gpuenv._catalog.database import Database
+from gpuenv._core.gpu_packages.identify import identify as identify_package
 from gpuenv._core.gpu_packages.libraries import MISSING
 from gpuenv._core.gpu_packages.verdicts import PackageVerdict
+from gpuenv._core.incidental import is_incidental
 from gpuenv._core.lock import Lock
 from gpuenv._core.model import Finding, Host
 from gpuenv._core.nvidia.package_names import is_of_stack
 from gpuenv._core.rules.audit import identify, packages_of
-from gpuenv._environment.inventory import inventory
+from gpuenv._environment.inventory import inventory, readable_packages
 from gpuenv._environment.verify import assess
 from gpuenv._environment.verify.assess import Proof
 from gpuenv._environment.verify.available import verifiable_frameworks
@@ -102,7 +104,16 @@ def prove(
     """Run the self-tests in an environment. `skip_gpu` is the reason, if the GPU is to be left out."""
     database = context.database
     frameworks = verifiable_frameworks(database)
-    proof = assess.verify(prefix, here, frameworks, lock, context.reporter.progress, skip_gpu, gpu_packages)
+    known = [identify_package(verdict.package, here.platform, database) for verdict in gpu_packages]
+
+    def may_be_cpu(framework: str, on_gpu: Sequence[str]) -> bool:
+        """Tell whether a CPU build only came with another package, as onnxruntime does with faster-whisper."""
+        names = {*database.framework(framework).names("pypi"), *database.framework(framework).names("conda")}
+        if not any(names.intersection(package.required_names) for package in readable_packages(prefix).values()):
+            return False
+        return is_incidental(framework, database, requested=(), on_gpu=on_gpu, gpu_packages=known)
+
+    proof = assess.verify(prefix, here, frameworks, lock, context.reporter.progress, skip_gpu, gpu_packages, may_be_cpu)
     errors = [finding for finding in proof.findings if finding.severity == "error" and finding not in here.findings]
     if errors:
         return _with_causes(proof, errors, prefix, _host_to_blame(here, lock, skipped_gpu=bool(skip_gpu)), context)

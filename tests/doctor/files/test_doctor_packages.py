@@ -74,3 +74,11 @@ def test_optional_kernels_never_fail_a_package(env, doctor):
 def test_in_an_environment_of_gpuenvs_the_fix_is_to_add_the_package(env, doctor):
     [missing] = doctor(as_made_by_gpuenv(speech(env)))
     assert f"gpuenv add -p {env.prefix} --pip ctranslate2 --this-host" in text_of(missing)
+
+
+def test_a_cpu_framework_that_came_with_a_gpu_package_is_no_fault(env, doctor):
+    cublas(speech(env)).onnxruntime(gpu=False)
+    path = (env.site / CUBLAS).parent
+    assert graver(doctor(env, LD_LIBRARY_PATH=path)) == [("cpu-build", "error")]
+    env.wheel("app", "1.0", {"app.py": ""}, ["ctranslate2", "onnxruntime"])
+    assert graver(doctor(env, LD_LIBRARY_PATH=path)) == []

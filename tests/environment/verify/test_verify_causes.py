@@ -4,11 +4,12 @@ import io
 import sys
 from dataclasses import replace
 
-from environment.verify.verify_rig import GPU, compile_library
+from environment.verify.verify_rig import GPU, codes, compile_library, lock_for
 from gpuenv._base.process import capture
 from gpuenv._cli.main import main
 from gpuenv._cli.report import Report
 from gpuenv._cli.session import Session
+from gpuenv._core.gpu_packages.verdicts import PackageVerdict, PresentPackage
 from gpuenv._operations.verify import prove
 
 
@@ -40,3 +41,14 @@ def test_a_legacy_code_page_does_not_stop_a_report(monkeypatch, tmp_path):
 def test_a_childs_lines_are_utf_8_or_else_in_the_locales_encoding(monkeypatch):
     monkeypatch.setattr("locale.getencoding", lambda: "cp1252")
     assert capture(["printf", r"Zo\303\251\r\nZo\351\n"]).out == "Zoé\nZoé\n"
+
+
+def test_a_cpu_framework_that_came_with_a_gpu_package_does_not_fail(env):
+    env.torch(cuda="")
+    env.install("torch", {"torch/__init__.py": None})
+    env.install("app", {"app.py": ""}, requires=["torch"])
+    context = Session("gpuenv", as_json=False).context
+    lock = lock_for(pip=("app",))
+    assert codes(prove(env.prefix, GPU, lock, context))[0] == ("cpu-build", "error")
+    speech = PackageVerdict(package=PresentPackage(name="ctranslate2", version="4.9.5"))
+    assert codes(prove(env.prefix, GPU, lock, context, gpu_packages=[speech])) == []

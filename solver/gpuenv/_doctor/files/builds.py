@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import combinations
 
+from gpuenv._core.gpu_packages.identify import identify
 from gpuenv._core.incidental import is_incidental
 from gpuenv._core.model import Build, Finding
 from gpuenv._core.nvidia.mixed_sources import KEEP_APART, MIXED, judge_second_copy
@@ -13,7 +14,7 @@ from gpuenv._core.rules import Stack, judge, judge_pair
 from gpuenv._doctor.files.context import DoctorContext
 from gpuenv._doctor.files.installed_frameworks import InstalledFramework
 from gpuenv._doctor.files.remedies import replace_companion, replace_family
-from gpuenv._doctor.model import Fault, Remedy, as_fault, errors_in, with_consequences, with_remedies
+from gpuenv._doctor.model import Fault, Remedy, as_fault, errors_in, make_fault, with_consequences, with_remedies
 
 CPU_BUILD = "cpu-build"
 
@@ -28,6 +29,11 @@ def build_faults(framework: InstalledFramework, context: DoctorContext) -> Itera
             effect = Finding("gpu-unused", "warning", f"{framework} runs on the CPU, and never sees the GPU.")
             fault = with_consequences(fault, [effect])
             if _came_as_dependency(framework, context):
+                is_only_framework = not any(other.build.cuda for other in context.frameworks)
+                if is_only_framework:  # the environment is for a GPU package, which does not run on it
+                    message = f"{framework} is a CPU build, which came with another package."
+                    yield make_fault(CPU_BUILD, "info", message)
+                    return
                 fault = replace(fault, severity="warning")
         yield context.prefer_restoring_lock(fault, *(package.name for package in framework.files.packages))
     yield from (as_fault(finding) for finding in findings if finding.severity != "error")
@@ -45,7 +51,8 @@ def _came_as_dependency(framework: InstalledFramework, context: DoctorContext) -
         others = (package for package in context.env.packages if package not in framework.files.packages)
         is_required = any(package.mentions(framework.package.name) for package in others)
         requested = [] if is_required else [framework.name]
-    return is_incidental(framework.name, context.facts, requested=requested, on_gpu=on_gpu)
+    known = [identify(verdict.package, context.env.platform, context.facts) for verdict in context.gpu_packages]
+    return is_incidental(framework.name, context.facts, requested=requested, on_gpu=on_gpu, gpu_packages=known)
 
 
 def companion_faults(

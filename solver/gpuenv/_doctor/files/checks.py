@@ -48,7 +48,7 @@ def run_checks(context: DoctorContext) -> Examination:
         python=context.env.python,
         platform=context.env.platform,
         kind=context.env.kind,
-        gpu_packages=tuple(context.gpu_packages),
+        gpu_packages=tuple(checks.gpu_packages()),
     )
 
 

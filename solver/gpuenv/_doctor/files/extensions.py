@@ -21,8 +21,10 @@ from gpuenv._environment.inventory import InstalledPackage
 _MOST_LIBRARIES = 16  # that are read of one package, the largest first
 
 
-def extension_faults(base: InstalledFramework, simulation: LoadSimulation, context: DoctorContext) -> Iterator[Fault]:
-    """Yield a fault for each extension of a framework of which no library loads.
+def extension_faults(
+    base: InstalledFramework, simulation: LoadSimulation, context: DoctorContext
+) -> Iterator[tuple[InstalledPackage, Fault]]:
+    """Yield each extension of a framework of which no library loads, with its fault.
 
     This is for packages of which the rules name no essential library: those with a choice of several, and extensions
     without GPU code of a framework whose releases the rules do not pair with.
@@ -39,7 +41,8 @@ def extension_faults(base: InstalledFramework, simulation: LoadSimulation, conte
         libraries = _linked_libraries(package, base, context)
         failures = [link_failures(path, base, simulation, context) for path in libraries]
         if failures and all(failures):
-            yield unloadable_fault(package, base, failures[0], other_build(package, verdict, base, context), context)
+            remedy = other_build(package, verdict, base, context)
+            yield package, unloadable_fault(package, base, failures[0], remedy, context)
 
 
 def _is_settled(verdict: PackageVerdict, context: DoctorContext) -> bool:

@@ -6,15 +6,16 @@ Whether one thing causes another is tested where it can be: the suspect is taken
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
+from gpuenv._core.gpu_packages.verdicts import PackageVerdict
 from gpuenv._core.model import Finding
 from gpuenv._doctor.files.builds import build_faults, companion_faults, unrelated_framework_faults
 from gpuenv._doctor.files.compilers import compiler_faults
 from gpuenv._doctor.files.context import DoctorContext
 from gpuenv._doctor.files.environment import without_activation
-from gpuenv._doctor.files.extensions import extension_faults, link_failures, unloadable_fault
+from gpuenv._doctor.files.extensions import link_failures, unloadable_fault
 from gpuenv._doctor.files.gpu_packages import gpu_package_faults
 from gpuenv._doctor.files.installed_frameworks import InstalledFramework
 from gpuenv._doctor.files.library_faults import LIBRARY_MISSING, LibraryFaults, avoidable_by_call
@@ -42,6 +43,7 @@ from gpuenv._doctor.model import (
     under_first_error,
     with_consequences,
 )
+from gpuenv._environment.inventory import InstalledPackage
 
 
 @dataclass(frozen=True)
@@ -54,17 +56,32 @@ class FrameworkChecks:
         """Return the faults of every framework, those between them, and those of the GPU packages."""
         context = self.context
         faults: list[Fault] = []
-        broken = []
         for framework in context.frameworks:
             if context.base_of(framework) is None:
                 faults += self._family_faults(framework)
-                if not self._can_be_extended(framework):
-                    broken.append(framework)
-        faults += gpu_package_faults(context, self._simulations, broken)
+        for of_package in self._other_packages_faults.values():
+            faults += of_package
         if not any(fault.code == NUMPY_ABI for fault in faults):  # else its remedy serves the other packages too
             faults += numpy_abi_faults(context)
         faults += unrelated_framework_faults(context)
         return _merge_same_causes(faults)
+
+    def gpu_packages(self) -> list[PackageVerdict]:
+        """Return the verdict on each GPU package that was examined, with the faults found here as its findings."""
+        verdicts = []
+        for verdict in self.context.gpu_packages:
+            package = self.context.inspected_packages.installed_as(verdict.package)
+            if package in self._other_packages_faults:
+                verdicts.append(replace(verdict, findings=tuple(self._other_packages_faults[package])))
+        return verdicts
+
+    @cached_property
+    def _other_packages_faults(self) -> dict[InstalledPackage, list[Fault]]:
+        """Return the faults of the packages beside the frameworks."""
+        bases = [framework for framework in self.context.frameworks if self.context.base_of(framework) is None]
+        broken = [base for base in bases if not self._can_be_extended(base)]
+        loaded = {base: self._simulations[base] for base in bases if base in self._simulations}
+        return gpu_package_faults(self.context, loaded, broken)
 
     def cudnn_release(self) -> str | None:
         """Return the release of the first cuDNN that a framework would load."""
@@ -121,8 +138,6 @@ class FrameworkChecks:
             of_build = under_first_error(of_build, effects)
             of_loading = _left_after_new_build(of_loading, effects)
             of_companions = _left_after_new_build(of_companions, effects)
-        elif simulation and self._can_be_extended(base):
-            of_companions += extension_faults(base, simulation, context)
 
         yield from processor_faults(base, context)
         yield from (*of_files, *of_build, *of_loading)

@@ -18,7 +18,7 @@ from gpuenv._core.gpu_packages.pairing import TORCH_MISMATCH
 from gpuenv._core.gpu_packages.verdicts import PackageVerdict
 from gpuenv._core.model import Finding, Severity
 from gpuenv._doctor.files.context import DoctorContext
-from gpuenv._doctor.files.extensions import is_certain, link_failures, unloadable_fault
+from gpuenv._doctor.files.extensions import extension_faults, is_certain, link_failures, unloadable_fault
 from gpuenv._doctor.files.installed_frameworks import InstalledFramework
 from gpuenv._doctor.files.library_names import described_host_provides
 from gpuenv._doctor.files.load_messages import effect_of, evidence_of, join_names, names_of
@@ -34,25 +34,33 @@ _BORROWED = "library-borrowed"
 
 def gpu_package_faults(
     context: DoctorContext, loaded: Mapping[InstalledFramework, LoadSimulation], broken: Sequence[InstalledFramework]
-) -> Iterator[Fault]:
-    """Yield the faults of each GPU package. `loaded` has the simulated load of each framework.
+) -> dict[InstalledPackage, list[Fault]]:
+    """Return the faults of each package that was examined. `loaded` has the simulated load of each framework.
 
     An extension of a framework that is `broken` is left out: it can be judged once that is mended.
     """
     packages = context.inspected_packages
-    for damaged, reason in packages.unreadable.items():
-        remedy = Remedy(f"Install {damaged.name} again.", (context.commands.reinstall(damaged, bypass_cache=True),))
-        message = f"The package {damaged} has a damaged library."
-        yield make_fault("library-damaged", "warning", message, evidence=[reason], remedies=[remedy])
+    faults: dict[InstalledPackage, list[Fault]] = {}
     for verdict in context.gpu_packages:
         package = packages.installed_as(verdict.package)
-        if package is None or package in context.framework_packages:  # the verdict is on a framework's compiler
-            yield from map(as_fault, verdict.findings)
+        if package is None:
             continue
         checks = _PackageChecks(package, verdict, context)
         base = checks.base_framework()
+        if package in context.framework_packages:  # the verdict is on a framework's compiler
+            faults[package] = [as_fault(finding) for finding in verdict.findings]
+        elif base not in broken:
+            faults[package] = list(checks.faults(base, loaded.get(base) if base else None))
+    for base, simulation in loaded.items():
         if base not in broken:
-            yield from checks.faults(base, loaded.get(base) if base else None)
+            for package, fault in extension_faults(base, simulation, context):
+                faults.setdefault(package, []).append(fault)
+    for package, reason in packages.unreadable.items():
+        remedy = Remedy(f"Install {package.name} again.", (context.commands.reinstall(package, bypass_cache=True),))
+        message = f"The package {package} has a damaged library."
+        fault = make_fault("library-damaged", "warning", message, evidence=[reason], remedies=[remedy])
+        faults.setdefault(package, []).insert(0, fault)
+    return faults
 
 
 def _unless_only_for_want_of_gpu(finding: Finding) -> Finding:

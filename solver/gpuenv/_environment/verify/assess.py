@@ -34,6 +34,8 @@ from gpuenv._environment.verify.unactivated import NEEDS_ACTIVATION, differing_v
 __all__ = ["NOT_TESTED", "Proof", "verify"]
 
 _VERIFY_THERE = "Run gpuenv verify on the machine that has it."
+# Given a framework and those that have CUDA builds: is it harmless if that one is a CPU build?
+MayBeCpu = Callable[[str, Sequence[str]], bool]
 
 
 @dataclass(frozen=True)
@@ -73,10 +75,11 @@ def verify(
     progress: Callable[[str], None],
     skip_gpu: str | None = None,
     gpu_packages: Sequence[PackageVerdict] = (),
+    may_be_cpu: MayBeCpu = lambda framework, on_gpu: False,
 ) -> Proof:
     """Test every framework of `among` that is installed, the packages that the user named, and the GPU packages.
 
-    `skip_gpu` is a reason to leave this machine's GPUs alone.
+    `skip_gpu` is a reason to leave this machine's GPUs alone. `may_be_cpu` is asked where no framework was requested.
     """
     gpu = _gpu_use(here, lock, skip_gpu)
     tests = _Verification(prefix, among, gpu, progress)
@@ -85,7 +88,7 @@ def verify(
     if not (lock and lock.request) and not tests.survey.frameworks and not packages:
         names = ", ".join(among)
         raise InputError(f"{prefix} has no GPU package, and none of the frameworks that gpuenv can test: {names}.")
-    tests.run_alone(requested)
+    tests.run_alone(requested, may_be_cpu)
     tests.run_together()
     tests.run_nccl()
     tests.run_packages(packages)
@@ -159,7 +162,7 @@ class _Verification:
         self.unactivated: dict[str, str] = {}
         self.packages: dict[PackageToTest, PackageProof] = {}
 
-    def run_alone(self, requested: Sequence[str]) -> None:
+    def run_alone(self, requested: Sequence[str], may_be_cpu: MayBeCpu) -> None:
         """Test each requested or installed framework in a process of its own."""
         for name in dict.fromkeys([*requested, *self.survey.frameworks]):
             self.progress(f"Testing {name}")
@@ -167,6 +170,10 @@ class _Verification:
             if build := value_of(self.alone[name], "import"):
                 self.builds[name] = build
         self.required = self._required_frameworks(requested)
+        if not requested:
+            on_gpu = [name for name, build in self.builds.items() if build["cuda"]]
+            on_cpu = [name for name in self.builds if name not in on_gpu and may_be_cpu(name, on_gpu)]
+            self.required = [name for name in self.required if name not in on_cpu]
         for name, steps in self.alone.items():
             findings = list(self._judge_alone(name, steps))
             if name not in self.required:

@@ -7,7 +7,7 @@ from typing import Any, Optional
 
 import flashinfer
 
-from package_checks import gated_activation, on, require_host_compiler, require_program, torch_has_cuda
+from package_checks import ToolMissing, gated_activation, on, require_host_compiler, require_program, torch_has_cuda
 
 has_cuda = torch_has_cuda
 
@@ -19,7 +19,9 @@ def check_activation_kernel(device: Optional[int]) -> Any:
     rows, expected = gated_activation()
     try:
         return flashinfer.activation.silu_and_mul(on(device, rows)).tolist(), expected
-    except (RuntimeError, OSError):
+    except (RuntimeError, OSError) as error:
+        if "cannot find -lcuda:" in str(error):
+            raise ToolMissing("it links its kernels with libcuda.so, and the driver has no link of that name") from None
         if not find_spec("flashinfer_jit_cache"):
             _require_compilers()
         raise
