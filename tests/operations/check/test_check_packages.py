@@ -140,6 +140,18 @@ def test_the_fix_names_a_release_or_a_sibling_that_runs(judged, machine):
     assert "xgboost-cu12==" in judged("xgboost==3.5.0", machine(driver="550")).findings[0].fix
 
 
+def test_a_package_whose_nccl_overwrites_that_of_torch_fails(judged):
+    error = judged("torch==2.14.1\nxgboost==3.2.0").gpu_packages[0].findings[0]
+    assert all(name in error.message for name in ("xgboost", "nvidia-nccl-cu12", "nvidia-nccl-cu13"))
+    assert error.fix.startswith("Use xgboost==3.")
+    assert verdict_of(judged("torch==2.10.0\nxgboost==3.2.0").findings) == "works"
+
+
+def test_nvidias_wheels_are_judged_without_a_framework(judged, machine):
+    checked = judged("ctranslate2==4.9.5\nnvidia-cublas==13.1.0.3", machine("V100"))
+    assert any("nvidia-cublas" in finding.message for finding in checked.findings if finding.code == "gpu-too-old")
+
+
 def test_a_cpu_request_fails_only_what_needs_a_gpu(judged, machine):
     assert verdict_of(judged("xgboost==3.5.0", machine("V100"), cpu=True).findings) == "works"
     assert "cpu-unsupported" in {finding.code for finding in judged("vllm==0.36.0", cpu=True).findings}

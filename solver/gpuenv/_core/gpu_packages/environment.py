@@ -136,6 +136,18 @@ class Environment:
         required = [split_requirement(text)[0] for text in build.requires] if build else []
         return file.component.name in _WITH_TORCH or file.component.package(torch.cuda) in required
 
+    def wheels_of(self, component: Component) -> list[str]:
+        """Name the wheels of one of NVIDIA's libraries that are here. Those of torch count even if none is listed."""
+        names = [p.name for p in self.packages if p.manager == "pip" and is_wheel_of(p.name, component.wheel)]
+        build = self.torch_build
+        if build and build.cuda and self.has_torch_from_wheels_on_linux:
+            wheel = component.package(build.cuda)
+            required = [split_requirement(text)[0] for text in build.requires]
+            is_documented_only = not build.is_measured and self.host.platform == "linux-64"
+            if wheel in required or (is_documented_only and component.name in (CUDNN, "nccl")):
+                names.append(wheel)
+        return list(dict.fromkeys(names))
+
     def other_cudnn(self) -> str | None:
         """Name what has a wheel of cuDNN here. All such wheels install to one folder, so no second one can be added."""
         build = self.torch_build

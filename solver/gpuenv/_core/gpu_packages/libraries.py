@@ -16,7 +16,13 @@ from gpuenv._core.gpu_packages.verdicts import PresentPackage
 from gpuenv._core.model import Finding, Host, major
 from gpuenv._core.nvidia.cudnn import best_cudnn_release, judge_cudnn_release
 from gpuenv._core.nvidia.library_files import LibraryFiles
-from gpuenv._core.nvidia.package_names import LAST_CUDATOOLKIT, LAST_SUFFIXED, TOOLKIT_WHEEL, is_made_by_nvidia
+from gpuenv._core.nvidia.package_names import (
+    LAST_CUDATOOLKIT,
+    LAST_SUFFIXED,
+    TOOLKIT_WHEEL,
+    is_made_by_nvidia,
+    is_wheel_of,
+)
 
 MISSING = "library-missing"
 # A file that was copied into a wheel has a hash in its name, and so is not the one that NVIDIA's packages hold.
@@ -106,6 +112,19 @@ def _judge_supplier(
     fix = f"Use {_requirement_for(file, supplier.manager, environment)}."
     errors = [finding for finding in findings if finding.severity == "error"]
     return [replace(error, message=f"{known.label} loads cuDNN. {error.message}", fix=fix) for error in errors]
+
+
+def judge_required_wheels(known: KnownPackage, environment: Environment) -> Iterator[Finding]:
+    """Report a wheel of NVIDIA's that a package requires, and that has the same files as one for another CUDA."""
+    separate = [component for component in environment.facts.library_files.components.values() if component.separate]
+    for name in sorted(known.dependencies & environment.by_name.keys()):
+        for component in separate:
+            if not is_wheel_of(name, component.wheel):
+                continue
+            others = [other for other in environment.wheels_of(component) if other != name]
+            if others:
+                message = f"{known.label} requires {name}, which would overwrite the files of {others[0]}."
+                yield Finding("package-conflict", "error", message)
 
 
 def uses_torch(known: KnownPackage, libraries: Sequence[NativeLibrary]) -> bool:

@@ -10,6 +10,7 @@ from gpuenv._core.gpu_packages.compilers import judge_compiler
 from gpuenv._core.gpu_packages.environment import TORCH, Environment
 from gpuenv._core.gpu_packages.identify import KnownPackage, measured_neighbours
 from gpuenv._core.gpu_packages.inspected import judge_inspected
+from gpuenv._core.gpu_packages.libraries import judge_required_wheels
 from gpuenv._core.gpu_packages.on_gpus import judge_accepted_gpus
 from gpuenv._core.gpu_packages.pairing import declared_torch, joined
 from gpuenv._core.gpu_packages.profile import PackageIssue
@@ -37,6 +38,7 @@ def judge_package(known: KnownPackage, environment: Environment) -> PackageVerdi
         findings += [finding for finding in verdict.findings if finding.code != "gpu-too-old"]
     else:
         findings += [*verdict.findings, *about_compiler]
+    findings += judge_required_wheels(known, environment)
     findings += _known_issues(known, environment)
 
     specifiers = [specifier for specifier in (verdict.torch, declared_torch(known)) if specifier is not None]

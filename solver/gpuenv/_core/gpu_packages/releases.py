@@ -17,6 +17,7 @@ from gpuenv._core.gpu_packages.profile import public_version
 from gpuenv._core.gpu_packages.verdicts import PackageVerdict, PresentPackage
 from gpuenv._core.model import Build, Finding, Host, first_error, matches, parse_version
 from gpuenv._core.nvidia.driver import is_older
+from gpuenv._core.nvidia.package_names import is_made_by_nvidia
 from gpuenv._core.rules import Stack, judge_build
 
 _WITH_OWN_FIX = ("cpu-unsupported", "known-issue")
@@ -105,7 +106,9 @@ def _other_release(known: KnownPackage, environment: Environment) -> list[str]:
     rows = []
     for name in dict.fromkeys([known.name, *known.profile.siblings]):
         rows += measured_releases(name, host.platform, facts, environment.stack.python)
-    others = replace(environment, packages=[p for p in environment.packages if p.name != known.name])
+    # What only this release brought goes with it.
+    gone = {known.name, *(name for name, _ in known.requirements if is_made_by_nvidia(name))}
+    others = replace(environment, packages=[p for p in environment.packages if p.name not in gone])
     needing_libraries = []
     for row in sorted(rows, key=lambda row: parse_version(row.version), reverse=True):
         if (row.name, row.version) == (known.name, known.package.version) or is_older(host.glibc, row.glibc):

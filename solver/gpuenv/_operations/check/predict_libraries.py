@@ -15,7 +15,7 @@ from gpuenv._formats.readers import Entry
 from gpuenv._operations.check.picks import Pick
 
 
-def library_wheels(picks: Sequence[Pick], entries: Sequence[Entry], database: Database) -> list[Build]:
+def library_wheels(picks: Sequence[Pick], entries: Sequence[Entry], platform: str, database: Database) -> list[Build]:
     """Return the wheels of NVIDIA's libraries that the picks require or the entries list, at the releases pip takes."""
     from_wheels = [pick for pick in picks if pick.build.source != "conda"]
     listed = [entry for entry in entries if entry.manager == "pip"]
@@ -29,7 +29,7 @@ def library_wheels(picks: Sequence[Pick], entries: Sequence[Entry], database: Da
             continue
         for name in sorted(names.intersection(library.names("pypi"))):
             own_entries = [entry for entry in listed if entry.name == name]
-            if wheel := _library_wheel(library, name, picks[0].build.platform, from_wheels, own_entries):
+            if wheel := _library_wheel(library, name, platform, from_wheels, own_entries):
                 wheels.append(wheel)
     return wheels
 

@@ -28,10 +28,10 @@ def judge_install(
 
     With `plain` false the question is about the builds themselves, so they get the cuDNN that suits them best.
     """
-    if not picks:
-        return Stack((), python), []
     entries = manifest.entries
-    wheels = library_wheels(picks, entries, database)
+    wheels = library_wheels(picks, entries, host.platform, database)
+    if not picks:
+        return Stack((), python), _audit_files(wheels, entries, host, database)
     cudnn = plain_cudnn(picks, wheels, entries, database)
     predicted = Stack(tuple(pick.build for pick in picks), python, cudnn)
     stack, findings = _judge_stack(predicted, wheels, host, database, plain=plain)
