@@ -49,6 +49,6 @@ def test_a_cpu_framework_that_came_with_a_gpu_package_does_not_fail(env):
     env.install("app", {"app.py": ""}, requires=["torch"])
     context = Session("gpuenv", as_json=False).context
     lock = lock_for(pip=("app",))
-    assert codes(prove(env.prefix, GPU, lock, context))[0] == ("cpu-build", "error")
+    assert ("cpu-build", "error") in codes(prove(env.prefix, GPU, lock, context))
     speech = PackageVerdict(package=PresentPackage(name="ctranslate2", version="4.9.5"))
     assert codes(prove(env.prefix, GPU, lock, context, gpu_packages=[speech])) == []

@@ -88,6 +88,11 @@ def test_each_named_package_is_imported_and_blamed_only_for_itself(env, monkeypa
     assert "did not finish in 1 seconds" in proof.findings[3].message
 
 
+def test_a_module_under_a_folder_of_a_pth_file_is_imported_by_its_real_name(env):
+    env.install("deep", {"deep.pth": "vendor/all", "vendor/all/tool_kit/__init__.py": "assert __name__ == 'tool_kit'"})
+    assert results(env.verify(NO_GPU, lock_for(pip=("deep",)))) == {"deep": "passed"}
+
+
 def test_an_import_that_needs_the_driver_fails_only_where_there_is_one(env):
     env.install("eager", {"eager.py": "raise OSError('libcuda.so.1: cannot open shared object file')"})
     env.install("broken", {"broken.py": "raise OSError('No GPU support. libcudart.so.12: cannot open shared object')"})

@@ -66,6 +66,16 @@ def _after_torch_if_needed(work: Callable[[], Any]) -> Any:
     return work()
 
 
+def _from_its_root(module: str) -> str:
+    """Shorten a module's name by the folders that a .pth file has put on the path."""
+    parts = module.split(".")
+    for depth in range(len(parts) - 1, 0, -1):
+        ending = os.path.join("site-packages", *parts[:depth])
+        if any(folder.endswith(ending) for folder in sys.path):
+            return ".".join(parts[depth:])
+    return module
+
+
 def _is_in_environment(file_name: str) -> bool:
     return any(next(Path(folder).rglob(file_name), None) for folder in sys.path if folder.endswith("site-packages"))
 
@@ -106,7 +116,7 @@ class PackageTest(SelfTest):
         if self.package["script"]:
             self.script = _after_torch_if_needed(partial(_run_script, self.package["script"]))
         elif self.package["module"]:
-            _after_torch_if_needed(partial(importlib.import_module, self.package["module"]))
+            _after_torch_if_needed(partial(importlib.import_module, _from_its_root(self.package["module"])))
         return {"module": self.package["module"]}
 
     def run_checks(self, gpu: bool) -> None:
