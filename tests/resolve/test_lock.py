@@ -126,14 +126,14 @@ def test_condas_nccl_is_held_back_for_several_old_gpus(mamba_user, registry):
 def test_an_extra_that_pins_the_framework_narrows_the_choice(venv_user):
     done = venv_user("lock", *TORCH, *H100, "--pip", "vllm")
     assert done.builds == [("torch", "90.1.0", "pypi", "12.6")]
-    assert "torch is held at 90.1.0: the newest vllm cannot take 90.3.0" in done.text
+    assert "torch is held at 90.1.0: vllm 1.0 cannot take 90.3.0" in done.text
     assert venv_user.locked("pip")["vllm"]["version"] == "1.0"
 
 
 def test_an_extra_cannot_bring_a_build_that_does_not_run(venv_user):
     done = venv_user("lock", *TORCH, *V100, "--pip", "xformers")
     assert done.builds == [("torch", "90.1.0", "pypi", "12.6")]
-    assert "xformers is held at 1.0: its newest installable release, 2.0, does not go with torch 90.1.0" in done.text
+    assert "xformers is held at 1.0: 2.0 needs torch 90.3.0. torch 90.3.0 has no code for Tesla V100" in done.text
 
 
 @pytest.mark.parametrize("flag", ["--with", "--pip"])

@@ -90,6 +90,8 @@ class Causes(NamedTuple):
     missing_dependencies: frozenset[str] = frozenset()
     # Projects that have a release which would do, but no wheel of it for the platform.
     no_wheel: frozenset[str] = frozenset()
+    # Projects that have such a release with wheels only for other Pythons.
+    no_wheel_for_python: frozenset[str] = frozenset()
 
     @property
     def has_missing_package(self) -> bool:

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 from gpuenv._base.errors import InputError, Refused
@@ -16,8 +16,8 @@ from gpuenv._catalog.newer_releases import newer_releases
 from gpuenv._catalog.toolchain.packages import source_environment
 from gpuenv._core.lock import Lock
 from gpuenv._core.model import Build, Finding, Host, parse_version, verdict_of
-from gpuenv._core.plan import Plan, request_for
-from gpuenv._core.request import Request
+from gpuenv._core.plan import Plan, choices, request_for
+from gpuenv._core.request import FrameworkSpec, Request
 from gpuenv._core.rules import Stack
 from gpuenv._environment.verify.available import verifiable_frameworks
 from gpuenv._formats.readers import Entry, MarkerEnvironment
@@ -35,6 +35,7 @@ from gpuenv._resolve.user_pins import Pins, described
 from gpuenv._resolve.uv import check_build_requirements
 
 _CHANGE_THE_PIN = "Change or remove that pin, or ask for what goes with it."
+_LazyBuilds = Callable[[], Sequence[Build]]
 
 
 def available_pythons(conda: Conda | None, host: Host) -> list[str] | None:
@@ -56,6 +57,18 @@ def _with_installable_sources(request: Request, conda: Conda | None) -> Request:
     if "conda" in request.sources:
         raise InputError(f"--source conda is all that is allowed, and {reason}")
     raise InputError("NuGet packages can be judged but not installed.")
+
+
+def _builds_for_source_code(planned: Plan, preferred: PreferredPins, among: Sequence[str]) -> list[Build]:
+    """Return the builds that source code may import as it is built. With no framework requested, any may be."""
+    problem = planned.problem
+    builds = list(planned.choice.stack.builds if planned.choice else ())
+    if not problem.request.frameworks:
+        for name in among:
+            if not problem.facts.framework(name).base:
+                choice = next(choices(problem.for_frameworks([FrameworkSpec(name)])), None)
+                builds += choice.stack.builds if choice else ()
+    return list({build.framework: build for build in (*builds, *preferred.builds)}.values())
 
 
 def _alternatives(planned: Plan, locked: Stack) -> Alternatives:
@@ -173,9 +186,9 @@ class Locker:
             check_same_projects(earlier, lock, request, resolvers.conda, resolvers.source_metadata.finder)
 
     def _resolvers(
-        self, request: Request, host: Host, python: str, builds: Sequence[Build], preferred: PreferredPins, pins: Pins
+        self, request: Request, host: Host, python: str, builds: _LazyBuilds, preferred: PreferredPins, pins: Pins
     ) -> Resolvers:
-        """Set up both resolvers for a host. `python` and `builds` are the planned ones."""
+        """Set up both resolvers for a host. `python` is the planned one."""
         database = self.context.database
         indexes = self.context.publishers
         finder = Finder(request.origins, self.root, indexes.values(), database)
@@ -210,9 +223,9 @@ class Locker:
             raise Refused(f"{message} {planned.findings[0].message}", _CHANGE_THE_PIN)
 
         preferred = _allowed_by(preferred, pins)
-        builds = {build.framework: build for build in (*planned.choice.stack.builds, *preferred.builds)}
+        builds = cache(partial(_builds_for_source_code, planned, preferred, verifiable_frameworks(database)))
         python = preferred.python or planned.choice.stack.python or database.defaults.python
-        resolvers = self._resolvers(request, planned.problem.host, python, list(builds.values()), preferred, pins)
+        resolvers = self._resolvers(request, planned.problem.host, python, builds, preferred, pins)
         with _naming_pins(pins):
             resolved = resolve(planned, verifiable_frameworks(database), resolvers, self.context.reporter.progress)
         self._check_same_projects(resolved.lock, request, resolvers)
@@ -226,6 +239,7 @@ class Locker:
             alternatives=_alternatives(planned, resolved.stack),
             fleet=fleet_of(planned, resolved.stack),
             lock=replace(resolved.lock, request=request),
+            gpu_packages=resolved.gpu_packages,
             keeps_python=bool(preferred.python),
             keeps_builds=bool(preferred.builds),
         )
@@ -246,7 +260,7 @@ class Locker:
         if verdict_of(wanted.findings) == "fails":
             stack = Stack((wanted.build,))
             return PlatformResult(origin="source", host=wanted.host, stack=stack, findings=wanted.findings)
-        resolvers = self._resolvers(request, wanted.host, preferred.python or wanted.pythons[0], [], preferred, pins)
+        resolvers = self._resolvers(request, wanted.host, preferred.python or wanted.pythons[0], list, preferred, pins)
         with _naming_pins(pins):
             resolved = resolve_for_source(installable, wanted, resolvers, self.context.reporter.progress)
         self._check_same_projects(resolved.lock, request, resolvers)

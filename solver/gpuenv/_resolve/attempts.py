@@ -4,32 +4,44 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from gpuenv._base.credentials import anonymous
-from gpuenv._base.errors import Causes, InputError, Refused, Unreachable
+from gpuenv._base.errors import InputError, Refused, Unreachable
 from gpuenv._catalog.toolchain.packages import SourceEnvironment, Tooling, build_tools
+from gpuenv._core.gpu_packages.judge import findings_of
+from gpuenv._core.gpu_packages.verdicts import PackageVerdict
 from gpuenv._core.lock import Lock, Package
-from gpuenv._core.model import Build, Finding, Host, verdict_of
+from gpuenv._core.model import Build, Finding, Host, first_error
 from gpuenv._core.nvidia.package_names import is_of_stack
 from gpuenv._core.plan import Plan
 from gpuenv._core.request import Request, conda_name
 from gpuenv._core.rules import Stack
 from gpuenv._core.rules.audit import audit
 from gpuenv._formats.readers.origins import project_bindings
-from gpuenv._resolve import constraints, extra_packages
+from gpuenv._resolve import constraints
 from gpuenv._resolve.candidates import StackCandidate, stack_candidates
+from gpuenv._resolve.extra_packages import Survey
 from gpuenv._resolve.hashes import with_hashes_and_sizes
+from gpuenv._resolve.packages.completing import complete
+from gpuenv._resolve.packages.drafts import Drafter
+from gpuenv._resolve.packages.fitness import Fitness
+from gpuenv._resolve.packages.held_back import HeldBack
+from gpuenv._resolve.packages.inspecting import WheelInspections
+from gpuenv._resolve.packages.limits import Limits
+from gpuenv._resolve.packages.mending import Mender
+from gpuenv._resolve.packages.survey import survey
 from gpuenv._resolve.preferences import PreferredPins
 from gpuenv._resolve.resolvers import Resolvers
-from gpuenv._resolve.setbacks import Setbacks, abridged
+from gpuenv._resolve.setbacks import Setbacks, Unfit, abridged
 from gpuenv._resolve.tool_packages import resolve_with_tools
 
 _PYTHONS_TRIED = 3  # for each candidate
 _REFUSALS_ALLOWED = 40
+_UNFIT_ALLOWED = 6  # of those, the ones over a GPU package, which each take several runs of uv
 
 
 @dataclass(frozen=True)
@@ -39,6 +51,8 @@ class Resolved:
     lock: Lock
     stack: Stack
     findings: tuple[Finding, ...]
+    gpu_packages: tuple[PackageVerdict, ...] = ()
+    limits: Limits = field(default_factory=Limits)  # the releases that were ruled out on the way
 
 
 def resolve(plan: Plan, among: Sequence[str], resolvers: Resolvers, progress: Callable[[str], None]) -> Resolved:
@@ -49,24 +63,31 @@ def resolve(plan: Plan, among: Sequence[str], resolvers: Resolvers, progress: Ca
     # With builds to keep from an earlier lock, it is no loss that the plan's own choice is not taken.
     planned = plan.choice.stack.builds if plan.choice and not preferred.builds else ()
     setbacks = Setbacks(planned)
-    extras = extra_packages.survey(request, _pythons_in_order(plan, preferred), resolvers)
+    inspections = WheelInspections(resolvers.database, resolvers.host, resolvers.source_metadata.finder, progress)
+    mender = Mender(Drafter(request, resolvers, Fitness(request, resolvers, inspections)), plan.problem, among)
+    if not request.frameworks:
+        progress(f"Resolving {', '.join(request.package_names)}")
+    extras = survey(plan, mender)
+    search = _Search(plan, extras, mender, setbacks, progress)
 
-    for candidate in stack_candidates(plan, extras, among, resolvers, setbacks):
-        if setbacks.refusal_count >= _REFUSALS_ALLOWED:
+    for candidate in stack_candidates(extras, request, resolvers, setbacks):
+        if setbacks.refusal_count >= _REFUSALS_ALLOWED or setbacks.unfit_count >= _UNFIT_ALLOWED:
             break
-        resolved = _try_candidate(candidate, plan, resolvers, setbacks, progress)
+        resolved = search.try_candidate(candidate)
         if resolved is None:
             continue
         lock, stack = resolved.lock, resolved.stack
+        held_back = HeldBack(mender, extras, lock, stack, resolved.limits)
         findings = (
             *plan.context,
             *resolved.findings,
+            *_host_findings(plan, resolved, resolvers.host),
             *setbacks.findings(stack),
-            *extra_packages.frameworks_held_back(request, extras, planned, stack, resolvers.database),
-            *extra_packages.extras_held_back(request, extras, stack, locked=lock.packages, earlier=preferred.packages),
+            *held_back.frameworks(planned),
+            *held_back.packages(),
             *_source_build_findings(lock, preferred),
         )
-        return Resolved(_completed(lock, resolvers), stack, findings)
+        return replace(resolved, lock=_completed(lock, resolvers), findings=findings)
     raise setbacks.error(request.sources)
 
 
@@ -87,13 +108,6 @@ def resolve_for_source(
         lock = _completed(_as_lock(request, wanted.host, python, packages, resolvers), resolvers)
         return Resolved(lock, Stack((wanted.build,), python, wanted.cudnn), (*wanted.findings, *tool_findings))
     raise Refused(f"The build tools could not be locked. {reasons[0]}")
-
-
-def _pythons_in_order(plan: Plan, preferred: PreferredPins) -> list[str]:
-    """Return the Pythons that the request allows: the earlier lock's first, then those of the plan's choice."""
-    of_choice = plan.choice.pythons if plan.choice else ()
-    pythons = dict.fromkeys([*of_choice, *plan.problem.pythons_for(())])
-    return sorted(pythons, key=lambda python: python != preferred.python)
 
 
 def _with_source_code(request: Request, resolvers: Resolvers) -> Request:
@@ -122,41 +136,90 @@ def _with_source_code(request: Request, resolvers: Resolvers) -> Request:
     return replace(request, pip=tuple(requirements))
 
 
-def _try_candidate(
-    candidate: StackCandidate, plan: Plan, resolvers: Resolvers, setbacks: Setbacks, progress: Callable[[str], None]
-) -> Resolved | None:
-    """Resolve a candidate with its best Pythons in turn. If none works, note why in `setbacks` and return None."""
-    builds, pythons = candidate.choice.stack.builds, candidate.choice.pythons
-    availability = resolvers.availability
-    tried = 0
-    for python in pythons:
-        if tried == _PYTHONS_TRIED:
-            break
-        if availability.first_absent(builds, python):
-            continue
-        tried += 1
-        if setbacks.is_known_to_fail(candidate.request, python, builds):
-            continue
-        progress(f"Resolving {candidate} for Python {python}")
-        try:
-            return _resolve_and_audit(candidate, python, plan, resolvers)
-        except Refused as refusal:
-            resolvers.learn_from(refusal, builds)
-            if not availability.first_absent(builds, python):
-                blamed = constraints.blamed_builds(builds, refusal.causes, resolvers.database)
-                setbacks.note_conflict(candidate.request, python, blamed)
-                setbacks.note_refusal(f"{candidate} for Python {python}", refusal)
-        except Unreachable as error:
-            publisher = _publisher_at(error.where, builds, resolvers)
-            # Every other candidate needs conda's channels too, and the user's own index if there are --pip packages.
-            if error.manager == "conda" or (publisher is None and candidate.request.pip):
-                raise
-            setbacks.unreachable[publisher or "pypi"] = error
-            return None
-    absent = [availability.first_absent(builds, python) for python in pythons]
-    if all(absent) and absent[0]:
-        setbacks.absent.append(absent[0])
-    return None
+@dataclass(frozen=True)
+class _Search:
+    """The attempts for one plan, and what they share."""
+
+    plan: Plan
+    extras: Survey
+    mender: Mender
+    setbacks: Setbacks
+    progress: Callable[[str], None]
+
+    def try_candidate(self, candidate: StackCandidate) -> Resolved | None:
+        """Resolve a candidate with its best Pythons in turn. If none works, note why in `setbacks` and return None."""
+        resolvers, setbacks = self.mender.drafter.resolvers, self.setbacks
+        builds, pythons = candidate.choice.stack.builds, candidate.choice.pythons
+        availability = resolvers.availability
+        tried = 0
+        for python in pythons:
+            if tried == _PYTHONS_TRIED:
+                break
+            if availability.first_absent(builds, python):
+                continue
+            tried += 1
+            if setbacks.is_known_to_fail(candidate.request, python, builds):
+                continue
+            self.progress(f"Resolving {candidate} for Python {python}")
+            try:
+                return self._resolve_and_audit(candidate, python)
+            except Refused as refusal:
+                resolvers.learn_from(refusal, builds)
+                if not availability.first_absent(builds, python):
+                    if not candidate.floors:  # or else the same builds may do without them
+                        blamed = constraints.blamed_builds(builds, refusal.causes, resolvers.database)
+                        setbacks.note_conflict(candidate.request, python, blamed)
+                    setbacks.note_refusal(f"{candidate} for Python {python}", refusal)
+                if isinstance(refusal, Unfit) and not refusal.causes.conflicting:
+                    return None  # a package's GPU code is the same for every Python
+            except Unreachable as error:
+                publisher = _publisher_at(error.where, builds, resolvers)
+                # Every other candidate needs conda's channels too, and the user's own index for --pip packages.
+                if error.manager == "conda" or (publisher is None and candidate.request.pip):
+                    raise
+                setbacks.unreachable[publisher or "pypi"] = error
+                return None
+        absent = [availability.first_absent(builds, python) for python in pythons]
+        if all(absent) and absent[0]:
+            setbacks.absent.append(absent[0])
+        return None
+
+    def _resolve_and_audit(self, candidate: StackCandidate, python: str) -> Resolved:
+        """Resolve a candidate with one Python. Raises `Refused` too if the result would not run or has other builds."""
+        resolvers, fitness = self.mender.drafter.resolvers, self.mender.drafter.fitness
+        database = resolvers.database
+        chosen = replace(candidate.choice.stack, python=python)
+        toolings = [Tooling()]
+        if candidate.request.build_tools:
+            toolings = build_tools(chosen.builds, resolvers.host, database, has_conda=resolvers.conda is not None)
+
+        def resolve_once(request: Request, bounds: Sequence[str]) -> tuple[list[Package], tuple[Finding, ...]]:
+            bound = replace(resolvers, bounds=(*bounds, *candidate.floors))
+            return resolve_with_tools(toolings, chosen, python, request, bound)
+
+        completed = complete(candidate.request, chosen, self.extras.limits.beside(chosen.builds), fitness, resolve_once)
+        lock = _as_lock(self.plan.problem.request, self.plan.host, python, completed.packages, resolvers)
+        delivered, findings = audit(lock, [build.framework for build in chosen.builds], resolvers.host, database)
+        if error := first_error(findings):
+            errors = " ".join(finding.message for finding in findings if finding.severity == "error")
+            judged = [canonicalize_name(p.name) for p in lock.packages if is_of_stack(p.name, database)]
+            raise Unfit(replace(error, message=errors), judged)
+        if _releases(delivered) != _releases(chosen):
+            raise Refused(f"The resolver delivered another build. {' '.join(finding.message for finding in findings)}")
+        self.mender.check_still_uses_frameworks(self.extras, lock)
+        findings += [*findings_of(completed.verdicts), *candidate.findings, *completed.findings]
+        return Resolved(lock, delivered, tuple(findings), tuple(completed.verdicts), completed.limits)
+
+
+def _host_findings(plan: Plan, resolved: Resolved, resolved_for: Host) -> Iterator[Finding]:
+    """Warn of a lock that needs a later glibc than was assumed, and of one that has nothing for the host's GPU."""
+    assumed = plan.problem.host.glibc
+    if resolved_for.glibc != assumed:
+        message = f"These releases need glibc {resolved_for.glibc}, which is later than the {assumed} that is assumed."
+        yield Finding("glibc-assumed", "warning", message, "Give the real one with --glibc; `ldd --version` shows it.")
+    if resolved_for.gpus and not resolved.stack.builds and not resolved.gpu_packages:
+        message = "None of these packages is known to hold GPU code, and they bring no framework."
+        yield Finding("no-gpu-code", "warning", message, "If they are to run on one, name it with --framework.")
 
 
 def _publisher_at(index: str | None, builds: Sequence[Build], resolvers: Resolvers) -> str | None:
@@ -165,26 +228,6 @@ def _publisher_at(index: str | None, builds: Sequence[Build], resolvers: Resolve
         if index in constraints.wheel_indexes([build], resolvers.indexes).values():
             return build.source
     return None
-
-
-def _resolve_and_audit(candidate: StackCandidate, python: str, plan: Plan, resolvers: Resolvers) -> Resolved:
-    """Resolve a candidate with one Python. Raises `Refused` too if the result would not run, or has other builds."""
-    database = resolvers.database
-    chosen = replace(candidate.choice.stack, python=python)
-    toolings = [Tooling()]
-    if candidate.request.build_tools:
-        toolings = build_tools(chosen.builds, resolvers.host, database, has_conda=resolvers.conda is not None)
-    packages, tool_findings = resolve_with_tools(toolings, chosen, python, candidate.request, resolvers)
-    lock = _as_lock(plan.problem.request, plan.host, python, packages, resolvers)
-
-    delivered, findings = audit(lock, [build.framework for build in chosen.builds], plan.problem.host, database)
-    if verdict_of(findings) == "fails":
-        errors = " ".join(finding.message for finding in findings if finding.severity == "error")
-        judged = tuple(canonicalize_name(package.name) for package in packages if is_of_stack(package.name, database))
-        raise Refused(errors, causes=Causes(conflicting=judged))
-    if _releases(delivered) != _releases(chosen):
-        raise Refused(f"The resolver delivered another build. {' '.join(finding.message for finding in findings)}")
-    return Resolved(lock, delivered, (*findings, *candidate.findings, *tool_findings))
 
 
 def _releases(stack: Stack) -> list[tuple[str, str | None]]:
@@ -229,4 +272,4 @@ def _source_build_findings(lock: Lock, preferred: PreferredPins) -> Iterator[Fin
     for package in lock.packages:
         if package.source and package.source.against and package not in preferred.packages:
             message = f"{package.name} {package.version} will be built against {', '.join(package.source.against)}."
-            yield Finding("built-from-source", "info", f"{message} Its own GPU code is not judged or tested.", fix)
+            yield Finding("built-from-source", "info", message, fix)

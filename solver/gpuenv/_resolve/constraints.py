@@ -137,7 +137,7 @@ def wheel_constraints(stack: Stack, host: Host, facts: Facts) -> Iterator[str]:
     for row in _known_limits(stack.builds, facts):
         yield from row.pypi
     gpu_wheels = [build for build in stack.builds if not build.is_cpu and build.source != "conda"]
-    if host.gpus and gpu_wheels:
+    if host.gpus:
         yield from _nvidia_wheel_bounds(gpu_wheels, stack.cudnn, host, facts)
 
 
@@ -148,9 +148,9 @@ def _nvidia_wheel_bounds(gpu_wheels: Sequence[Build], cudnn: str | None, host: H
             yield f"{name}<{_next_patch(cudnn)}"
     libraries = [framework for framework in map(facts.framework, facts.names) if framework.library]
     for library in libraries:
-        if library.name != CUDNN:
+        if library.name != CUDNN or not cudnn:
             yield from _without_failing_releases(library, host, facts)
-    if all(runtime_requirements(build, facts).toolkit for build in gpu_wheels):
+    if gpu_wheels and all(runtime_requirements(build, facts).toolkit for build in gpu_wheels):
         # No build fixes the libraries' versions.
         for library in libraries:
             yield from _up_to_measured_releases(library, host)

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
 
 from packaging.utils import canonicalize_name
 
@@ -12,63 +12,32 @@ from gpuenv._catalog.database import Database
 from gpuenv._core.conda_spec import parse_conda_spec
 from gpuenv._core.lock import Package, conda_closure
 from gpuenv._core.model import Build, Finding, parse_version
-from gpuenv._core.nvidia.package_names import is_of_stack
+from gpuenv._core.plan import PlanProblem
 from gpuenv._core.request import FrameworkSpec, Request, conda_name, conda_versions, merge_framework_specs
-from gpuenv._core.rules import Stack
-from gpuenv._core.rules.audit import identify, packages_of
+from gpuenv._core.rules.audit import packages_of
 from gpuenv._formats.readers.channels import channel_of, is_own_channel, is_public_or_mirror
-from gpuenv._resolve.constraints import python_specs
+from gpuenv._resolve.packages.limits import Limits
 from gpuenv._resolve.resolvers import Resolvers
-from gpuenv._resolve.uv import WheelQuery, requirement_names
-
-_PYTHONS_TRIED = 8
 
 
-@dataclass(frozen=True)
-class ExtrasSurvey:
-    """The extras resolved with nothing else asked of them."""
+@dataclass(frozen=True, kw_only=True)
+class Survey:
+    """The newest releases of the extras that run on the host, and what they ask of the frameworks."""
 
+    problem: PlanProblem  # with the frameworks that they bring in
+    python: str | None = None  # that they were resolved for
     packages: tuple[Package, ...] = ()
+    limits: Limits = field(default_factory=Limits)
+    floors: tuple[str, ...] = ()  # constraints that keep the named wheels at these releases
+    objection: Callable[[Build], Finding | None] = lambda build: None  # why they cannot use a build
+    extensions: tuple[str, ...] = ()  # the wheels that load torch's libraries
     without_framework: tuple[str, ...] = ()  # --with specs that need a framework which the channels lack for this host
-    refused_pythons: tuple[str, ...] = ()  # those that were tried before the one that worked
 
 
-def survey(request: Request, pythons: Sequence[str], resolvers: Resolvers) -> ExtrasSurvey:
-    """Resolve the extras alone. Raises `Refused` if they cannot be had with any framework, as with a misspelt name."""
-    try:
-        return _resolve_alone(request, pythons, resolvers)
-    except Refused:
-        specs = tuple(spec for spec in request.conda if _fails_on_framework(spec, request, resolvers))
-        if not specs or not all(is_same_on_pypi(spec, resolvers) for spec in specs):
-            raise
-    moved, _ = moved_to_pip(request, specs, resolvers.database)
-    return replace(_resolve_alone(moved, pythons, resolvers), without_framework=specs)
-
-
-def _resolve_alone(request: Request, pythons: Sequence[str], resolvers: Resolvers) -> ExtrasSurvey:
-    """Resolve the extras with the first Python that suits them."""
-    if not pythons or not (request.conda or request.pip):
-        return ExtrasSurvey()
-    # When the frameworks are free to move, it is the newest releases of the extras that say how far.
-    earlier = resolvers.preferred.versions("pip") if resolvers.preferred.builds else {}
-    preferred = {name: version for name, version in earlier.items() if not is_of_stack(name, resolvers.database)}
-    refusals: dict[str, Refused] = {}
-    for python in pythons[:_PYTHONS_TRIED]:
-        try:
-            packages = resolvers.solve_conda_near_lock([*python_specs(python, request), "pip", *request.conda])
-            wheels = []
-            if request.pip:
-                query = WheelQuery(request.pip, resolvers.exact_python(python, packages), preferred=preferred)
-                wheels = resolvers.resolve_wheels(query)
-        except Refused as refusal:
-            refusals[python] = refusal
-            if refusal.causes.has_missing_package:
-                break
-        else:
-            return ExtrasSurvey((*packages, *wheels), refused_pythons=tuple(refusals))
-    first = refusals[pythons[0]]
-    message = f"The extra packages cannot be resolved. {first.message}"
-    raise Refused(message, "Check their names and versions.", causes=first.causes)
+def lacking_their_framework(request: Request, resolvers: Resolvers) -> tuple[str, ...]:
+    """Return the `--with` specs that conda refuses over a framework, provided that PyPI can supply them all."""
+    specs = tuple(spec for spec in request.conda if _fails_on_framework(spec, request, resolvers))
+    return specs if all(is_same_on_pypi(spec, resolvers) for spec in specs) else ()
 
 
 def _fails_on_framework(spec: str, request: Request, resolvers: Resolvers) -> bool:
@@ -83,24 +52,7 @@ def _fails_on_framework(spec: str, request: Request, resolvers: Resolvers) -> bo
     return False
 
 
-def with_brought_frameworks(
-    request: Request, extras: ExtrasSurvey, among: Sequence[str], resolvers: Resolvers
-) -> Request:
-    """Add the frameworks that extras bring in, so that their builds are chosen and not left to a resolver."""
-    database = resolvers.database
-    requested = {spec.framework for spec in request.frameworks}
-    specs = list(request.frameworks)
-    if extras.packages:  # or else no other framework's data has to be loaded
-        for framework in map(database.framework, among):
-            for package in packages_of(framework, extras.packages):
-                build = identify(package, framework, resolvers.host.platform)
-                # An unrelated framework's CPU build is left alone: it loads no CUDA to clash with.
-                if framework.base in requested or (build and not build.is_cpu):
-                    specs.append(FrameworkSpec(framework.name))
-    return replace(request, frameworks=merge_framework_specs(specs, database))
-
-
-def tied_to_conda(request: Request, extras: ExtrasSurvey, database: Database) -> list[str]:
+def tied_to_conda(request: Request, extras: Survey, database: Database) -> list[str]:
     """Return the `--with` specs that depend on conda's package of a requested framework."""
     frameworks = [database.framework(spec.framework) for spec in request.frameworks]
     tied = list(extras.without_framework)
@@ -141,43 +93,12 @@ def moved_to_pip(request: Request, specs: Sequence[str], database: Database) -> 
     return moved, Finding("extra-moved", "warning", message, "Ask for it with --pip to silence this.")
 
 
-def capped_by_extras(request: Request, extras: ExtrasSurvey, database: Database) -> Request:
+def capped_by_extras(extras: Survey) -> Request:
     """Return the request, capped at the framework versions that the newest releases of the `--pip` extras accept."""
+    request, facts = extras.problem.request, extras.problem.facts
     wheels = [package for package in extras.packages if package.manager == "pip"]
     specs = list(request.frameworks)
     for spec in request.frameworks:
-        for package in packages_of(database.framework(spec.framework), wheels):
+        for package in packages_of(facts.framework(spec.framework), wheels):
             specs.append(FrameworkSpec(spec.framework, f"<={parse_version(package.version).public}"))
-    return replace(request, frameworks=merge_framework_specs(specs, database))
-
-
-def frameworks_held_back(
-    request: Request, extras: ExtrasSurvey, planned: Sequence[Build], locked: Stack, database: Database
-) -> Iterator[Finding]:
-    """Yield a note for each framework that is older than planned because of the `--pip` extras."""
-    caps = {spec.framework: spec for spec in capped_by_extras(request, extras, database).frameworks}
-    locked_versions = {build.framework: build.version for build in locked.builds}
-    for build in planned:
-        cap, version = caps[build.framework], locked_versions[build.framework]
-        if not cap.accepts(build.version) and cap.accepts(version):
-            names = ", ".join(requirement_names(request.pip))
-            message = f"{build.framework} is held at {version}: the newest {names} cannot take {build.version}."
-            yield Finding("held-back", "info", message)
-
-
-def extras_held_back(
-    request: Request, extras: ExtrasSurvey, stack: Stack, *, locked: Sequence[Package], earlier: Sequence[Package]
-) -> Iterator[Finding]:
-    """Yield a note for each extra that is older than it would be alone, unless the earlier lock had it so."""
-    newest_versions = {package.key: package.version for package in extras.packages}
-    locked_versions = {package.key: package.version for package in locked}
-    earlier_versions = {package.key: package.version for package in earlier}
-    cause = ", ".join([*(f"{build.framework} {build.version}" for build in stack.builds), f"Python {stack.python}"])
-    keys = [("pip", name) for name in requirement_names(request.pip)]
-    keys += [("conda", conda_name(spec)) for spec in request.conda]
-    for key in keys:
-        newest, version = newest_versions.get(key), locked_versions.get(key)
-        if newest and version and version not in (newest, earlier_versions.get(key)):
-            _, name = key
-            reason = f"its newest installable release, {newest}, does not go with {cause}"
-            yield Finding("held-back", "info", f"{name} is held at {version}: {reason}.")
+    return replace(request, frameworks=merge_framework_specs(specs, facts))

@@ -26,8 +26,14 @@ class PreferredPins:
     python: str | None = None
     builds: tuple[Build, ...] = ()
     packages: tuple[Package, ...] = ()
-    fresh: frozenset[str] = frozenset()  # conda packages that are to be at their newest, whatever has to follow
+    fresh: frozenset[str] = frozenset()  # packages that are to be at their newest, whatever has to follow
     is_for_other_hosts: bool = False  # the packages were solved for another glibc or driver
+    moves_frameworks: bool = False  # a framework is among what is to be at its newest
+
+    @property
+    def keeps_frameworks(self) -> bool:
+        """Whether the earlier lock's frameworks are to stay. That also holds of a lock that has none."""
+        return bool(self.builds) or (bool(self.packages) and not self.moves_frameworks)
 
     def versions(self, manager: str) -> dict[str, str]:
         """Return the versions of one manager's packages, by name."""

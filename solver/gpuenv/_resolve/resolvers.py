@@ -37,6 +37,7 @@ class Resolvers:
     preferred: PreferredPins = field(default_factory=PreferredPins)  # an earlier lock's, which are kept if they can be
     as_of: str | None = None
     located: tuple[Package, ...] = ()  # the source packages that the request names by their places
+    bounds: tuple[str, ...] = ()  # further constraints for uv, for one attempt
     availability: Availability = field(default_factory=Availability)
     _solved: dict[tuple[str, ...], list[Package] | Refused] = field(default_factory=dict)
 
@@ -60,7 +61,8 @@ class Resolvers:
     def resolve_wheels(self, query: WheelQuery) -> list[Package]:
         """Return the wheels and source packages for a query, within the user's pins."""
         # What conda supplies has met the pins already, and a stand-in's version need not be a real one.
-        pins = [pin for pin in self.pins.constraints() if split_requirement(pin)[0] not in query.supplied]
+        limits = (*self.pins.constraints(), *self.bounds)
+        pins = [pin for pin in limits if split_requirement(pin)[0] not in query.supplied]
         query = replace(query, as_of=self.as_of, constraints=(*query.constraints, *pins))
         try:
             return resolve_pypi(query, self.located, self.host, self.source_metadata, self.database)

@@ -6,12 +6,13 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from gpuenv._base.errors import Absent, GpuenvError, OutsideError, Refused, Unreachable
+from gpuenv._base.errors import Absent, Causes, GpuenvError, OutsideError, Refused, Unreachable
 from gpuenv._core.model import Build, Finding, parse_version
 from gpuenv._core.request import Request
 from gpuenv._core.rules import Stack
 
 _TREE_LINES = re.compile(r"[│├└─]")
+_NAMES_SHOWN = 4
 
 
 def abridged(explanation: str) -> str:
@@ -22,6 +23,29 @@ def abridged(explanation: str) -> str:
     start = text[:300].rsplit(" ", 1)[0]
     end = text[-350:].split(" ", 1)[-1]
     return f"{start} [...] {end}"
+
+
+class Unfit(Refused):
+    """What was resolved would not run. Unlike a resolver's refusal, it is worded by the rules."""
+
+    def __init__(self, finding: Finding, conflicting: Sequence[str] = ()) -> None:
+        super().__init__(finding.message, finding.fix, causes=Causes(conflicting=tuple(conflicting)))
+        self.code = finding.code
+
+
+def _in_own_words(refusal: Refused) -> str:
+    """Say in one sentence why builds were refused, from the causes and not from the resolver's text."""
+    if isinstance(refusal, Unfit):
+        return refusal.message
+    causes = refusal.causes
+    lacking = {*causes.missing, *causes.missing_dependencies, *(name for name, _ in causes.missing_versions)}
+    if without_wheel := causes.no_wheel | causes.no_wheel_for_python:
+        return f"there is no fitting wheel of {', '.join(sorted(without_wheel)[:_NAMES_SHOWN])}."
+    if lacking:
+        return f"there is no fitting release of {', '.join(sorted(lacking)[:_NAMES_SHOWN])}."
+    if causes.conflicting:
+        return f"the requirements on {', '.join(causes.conflicting[-_NAMES_SHOWN:])} conflict."
+    return "its requirements cannot be met."
 
 
 class _KnownConflict(NamedTuple):
@@ -46,6 +70,11 @@ class Setbacks:
     def refusal_count(self) -> int:
         return len(self._refusals)
 
+    @property
+    def unfit_count(self) -> int:
+        """How many attempts were resolved, and then failed over a GPU package."""
+        return sum(isinstance(refusal, Unfit) and not refusal.causes.conflicting for _, refusal in self._refusals)
+
     def note_refusal(self, attempt: str, refusal: Refused) -> None:
         """Remember a refusal. `attempt` names the builds and the Python for the user."""
         self._refusals.append((attempt, refusal))
@@ -62,7 +91,7 @@ class Setbacks:
         )
 
     def findings(self, taken: Stack | None = None) -> Iterator[Finding]:
-        """Yield what the user should know of the setbacks, given the stack that was taken in the end."""
+        """Yield what the user should know of the setbacks. Only if no stack was `taken` is a resolver quoted."""
         for source, error in self.unreachable.items():
             message = f"The {source} source is unreachable, so its builds were skipped. {error.message}"
             yield Finding("source-unreachable", "warning", message, "Leave it out with --source or GPUENV_SOURCES.")
@@ -75,8 +104,8 @@ class Setbacks:
             attempt, refusal = self._refusals[0]
             others = len({other for other, _ in self._refusals}) - 1
             more = f" (nor could {others} more)" if others else ""
-            message = f"{attempt} could not be locked{more}: {abridged(refusal.message)}"
-            yield Finding("build-unavailable", "info", message)
+            reason = _in_own_words(refusal) if taken else abridged(refusal.message)
+            yield Finding("build-unavailable", "info", f"{attempt} could not be locked{more}: {reason}")
 
     def error(self, sources: Sequence[str]) -> GpuenvError:
         """Return the error for a search that ended without a lock. `sources` are those that were searched."""
@@ -86,6 +115,8 @@ class Setbacks:
             return OutsideError(message)
         if self._refusals:
             _, first = self._refusals[0]
+            if isinstance(first, Unfit) and not first.causes.conflicting:
+                return first
             return Refused(message, causes=first.causes)
         if not self.absent:
             return Refused(message)

@@ -11,6 +11,7 @@ from gpuenv._core.model import Host, parse_version
 
 # The manylinux levels that uv can be told to resolve for. A level is the minor version of glibc 2.
 _UV_LEVELS = (17, 28, *range(31, 41))
+NEWEST_GLIBC = f"2.{_UV_LEVELS[-1]}"
 _OLDEST_LEVEL = 5
 _LEGACY_TAGS = {17: "manylinux2014", 12: "manylinux2010", 5: "manylinux1"}
 _MACHINES = {"linux-64": "x86_64", "linux-aarch64": "aarch64", "osx-64": "x86_64", "osx-arm64": "arm64"}

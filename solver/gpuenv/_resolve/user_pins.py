@@ -192,11 +192,13 @@ class Pins:
         """Return the packages that a pin takes from source code, so that no index serves them."""
         return [Binding(pin.name, code=described(pin)) for pin in self.entries if has_own_place(pin)]
 
+    def among(self, causes: Causes) -> list[Entry]:
+        """Return the pins on the packages that a resolver's refusal names."""
+        return [pin for pin in self.entries if not {pin.name, *self._projects(pin)}.isdisjoint(causes.conflicting)]
+
     def note_refusal(self, causes: Causes) -> None:
-        """Remember the pins on the packages that a resolver's refusal names."""
-        for pin in self.entries:
-            if not {pin.name, *self._projects(pin)}.isdisjoint(causes.conflicting):
-                self.in_the_way[pin] = None
+        """Remember the pins that have a part in a refusal."""
+        self.in_the_way |= dict.fromkeys(self.among(causes))
 
 
 def check_environment_pins(

@@ -48,6 +48,7 @@ class WheelQuery:
     as_of: str | None = None
     fixed: tuple[StandIn, ...] = ()  # the only release of its name
     offers: tuple[StandIn, ...] = ()  # releases beside those of the index
+    is_probe: bool = False  # its result is not locked, so it need not be searched for newer source releases
 
 
 class _UvResolution(NamedTuple):

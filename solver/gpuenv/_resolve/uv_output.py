@@ -30,6 +30,7 @@ _MISSING = (rf"{_PACKAGE}\S* was not found in", rf"no versions of {_PACKAGE}(?=[
 _MISSING_RELEASE = rf"no version of {_PACKAGE}===?([^\s,]+)"
 _MISSING_RANGE = (rf"no versions of {_PACKAGE}(?:{_OPERATOR}| that)", rf"only {_PACKAGE}\S* (?:is|are) available")
 _NO_WHEEL = r"ha(?:s|ve) no (?:usable wheels|wheels with a matching platform)"
+_OTHER_PYTHON = r"ha(?:s|ve) no wheels with a matching Python"
 _MISSING_EXTRA = r"package `([\w.-]+)[^`]*` does not have an extra"
 
 
@@ -69,15 +70,21 @@ def _causes(derivation: str) -> Causes:
     """Return the causes in uv's derivation of why there is no solution."""
     releases = {(str(canonicalize_name(name)), version) for name, version in re.findall(_MISSING_RELEASE, derivation)}
     ranges = {(name, None) for name in _names(_MISSING_RANGE, derivation)}
-    without_wheel: list[str] = []
-    for text_before in re.split(_NO_WHEEL, derivation)[:-1]:
-        without_wheel += _mentioned(text_before)[-1:]
     return Causes(
         conflicting=_mentioned(derivation),
         missing=frozenset(_names(_MISSING, derivation)),
         missing_versions=frozenset({*releases, *ranges}),
-        no_wheel=frozenset(without_wheel),
+        no_wheel=_subjects(_NO_WHEEL, derivation),
+        no_wheel_for_python=_subjects(_OTHER_PYTHON, derivation),
     )
+
+
+def _subjects(phrase: str, text: str) -> frozenset[str]:
+    """Return the packages of which a text says a phrase."""
+    names: list[str] = []
+    for text_before in re.split(phrase, text)[:-1]:
+        names += _mentioned(text_before)[-1:]
+    return frozenset(names)
 
 
 def _names(patterns: Iterable[str], text: str) -> set[str]:

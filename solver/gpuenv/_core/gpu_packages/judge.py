@@ -12,6 +12,7 @@ from gpuenv._core.gpu_packages.environment import Environment
 from gpuenv._core.gpu_packages.identify import KnownPackage, identify, is_gpu_package, is_part_of_stack
 from gpuenv._core.gpu_packages.libraries import MISSING
 from gpuenv._core.gpu_packages.one_package import PLACEHOLDER, judge_package
+from gpuenv._core.gpu_packages.profile import NO_PROFILE
 from gpuenv._core.gpu_packages.releases import advice_for
 from gpuenv._core.gpu_packages.unread import READ_ITS_FILES
 from gpuenv._core.gpu_packages.verdicts import NOT_JUDGED, PackageVerdict, PresentPackage
@@ -66,6 +67,13 @@ def _optional_names(known: Sequence[KnownPackage]) -> dict[str, str]:
     kernels_in = {entry.name: entry.profile.kernels_in for entry in known if entry.package.manager == "pip"}
     needed = [entry.name for entry in known if entry.package.is_named or entry.name not in depended_on]
     left_out: dict[str, str] = {}
+    # A lock does not say what brought a wheel. Beside an application that names all it needs, a stranger is optional.
+    applications = [entry.name for entry in known if entry.package.is_named and kernels_in.get(entry.name) is not None]
+    for entry in known:
+        is_stranger = entry.package.manager == "pip" and entry.profile is NO_PROFILE and not entry.package.is_named
+        if applications and is_stranger and entry.name in needed:
+            needed.remove(entry.name)
+            left_out[entry.name] = applications[0]
     for name in needed:
         essential = kernels_in.get(name)
         for dependency in sorted(dependencies.get(name, ())):

@@ -199,7 +199,7 @@ def _judge_whole_lock(lock: Lock, builds: Sequence[Build], host: Host) -> Iterat
         message = f"The lock is for {lock.platform}, and this host is {host.platform}."
         yield Finding("platform-unsupported", "error", message, "Lock the same request for this host.")
         return
-    floors = [(floor, package.name) for package in lock.packages if (floor := _glibc_floor(package))]
+    floors = [(floor, package.name) for package in lock.packages if (floor := glibc_floor(package))]
     if floors:
         floor, name = max(floors, key=lambda item: parse_version(item[0]))
         if is_older(host.glibc, floor):
@@ -212,7 +212,7 @@ def _judge_whole_lock(lock: Lock, builds: Sequence[Build], host: Host) -> Iterat
                 yield Finding("cuda-mismatch", "error", f"{build} is locked with CUDA {toolkit.version}.")
 
 
-def _glibc_floor(package: Package) -> str | None:
+def glibc_floor(package: Package) -> str | None:
     """Return the oldest glibc that a package runs on, by its `__glibc` dependency or its manylinux tags."""
     if package.manager == "conda":
         found = re.match(r">=(\d+\.\d+)", dict(package.dependencies).get("__glibc", ""))

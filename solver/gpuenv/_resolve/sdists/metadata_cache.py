@@ -78,12 +78,14 @@ class SourceMetadataCache:
     """
 
     root: Path  # the lock's folder
-    frameworks: Sequence[Build]  # those that are planned
+    frameworks: Callable[[], Sequence[Build]]  # gives the builds that source code may be built against
     progress: Callable[[str], None]
     finder: Finder
     target: MarkerEnvironment
     check_build: Callable[[Sequence[str]], None]  # stops if one of a build's requirements may be a stranger's
     known: Sequence[Package] = ()  # from the last lock
+    # By a wheel's name, version and Python: the projects without wheels that keep out its later releases.
+    blockers: dict[tuple[str, str, int], list[str]] = field(default_factory=dict)
     _read: dict[SourceLocation, Package] = field(default_factory=dict)
 
     def sdist(self, link: Link) -> Package:
@@ -155,7 +157,7 @@ class SourceMetadataCache:
         self, project: SourceTree, location: SourceLocation, asked: SourceLocation | None, checkout: Path | None = None
     ) -> Package:
         """Return the package of a project that is on this machine. `checkout` is the scratch folder that it lies in."""
-        imported = [build for build in self.frameworks if project.build_imports(build.framework)]
+        imported = [build for build in self.frameworks() if project.build_imports(build.framework)]
         metadata = project.stated(is_sdist=location.kind == "archive") or self._ask_backend(project, imported)
         if asked and asked.name not in (None, metadata.name):
             raise InputError(f"{project.label} holds {metadata.name}, not {asked.name}.")

@@ -40,20 +40,20 @@ class IndexRelease:
         return any(word in tag for tag in self.platforms)
 
 
-def _is_available(link: Link, python: str, as_of: str | None) -> bool:
+def _is_available(link: Link, python: str | None, as_of: str | None) -> bool:
     """Tell whether a file suits a Python, is not yanked, and is known to have been there on the day `as_of`."""
     if link.yanked:
         return False
     if as_of and (not link.uploaded or link.uploaded[:10] > as_of):
         return False
     try:
-        return matches(python, link.requires_python)
+        return python is None or matches(python, link.requires_python)
     except InvalidSpecifier:
         return True
 
 
-def releases(links: Iterable[Link], python: str, as_of: str | None) -> dict[Version, IndexRelease]:
-    """Return the releases that one Python can take. The resolver takes a pre-release only if it is asked to."""
+def releases(links: Iterable[Link], python: str | None, as_of: str | None) -> dict[Version, IndexRelease]:
+    """Return the releases that one Python, or with None any, can take. Pre-releases are among them."""
     found: dict[Version, IndexRelease] = defaultdict(IndexRelease)
     for link in links:
         if not _is_available(link, python, as_of):

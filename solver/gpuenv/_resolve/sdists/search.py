@@ -102,7 +102,7 @@ class _SdistSearch:
                 if not self._offer(sorted(refusal.causes.no_wheel)):
                     raise
             else:
-                if not self._offer_newer(packages):
+                if self._query.is_probe or not self._offer_newer(packages):
                     return packages
 
     def _resolve(self, requirements: Sequence[str]) -> list[Package]:
@@ -168,11 +168,15 @@ class _SdistSearch:
     def _blockers_without_wheels(self, package: Package) -> list[str]:
         """Return the requirements of a package's later releases that have no wheels. It is resolved alone for speed."""
         own = [text for text in self._query.requirements if requirement_names([text]) == [package.name]]
-        try:
-            self._resolve([*own, f"{package.name}>{parse_version(package.version).public}"])
-        except Refused as refusal:
-            return sorted(refusal.causes.no_wheel - {package.name})
-        return []
+        known = self._source_metadata.blockers
+        key = package.name, package.version, parse_version(self._query.python).minor
+        if key not in known:
+            try:
+                self._resolve([*own, f"{package.name}>{parse_version(package.version).public}"])
+                known[key] = []
+            except Refused as refusal:
+                known[key] = sorted(refusal.causes.no_wheel - {package.name})
+        return known[key]
 
 
 def _release(package: Package) -> tuple[str, Version]:

@@ -1,0 +1,142 @@
+"""Asking the rules whether resolved packages, and other releases of them, can be made to run on a host."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+from packaging.version import Version
+
+from gpuenv._core.gpu_packages.compilers import COMPILER_MISSING, COMPILER_UNFIT
+from gpuenv._core.gpu_packages.environment import TORCH, Environment
+from gpuenv._core.gpu_packages.identify import identify, present_packages
+from gpuenv._core.gpu_packages.judge import KERNELS_MISSING, judge_packages
+from gpuenv._core.gpu_packages.libraries import MISSING
+from gpuenv._core.gpu_packages.one_package import judge_package
+from gpuenv._core.gpu_packages.pairing import TORCH_MISMATCH
+from gpuenv._core.gpu_packages.releases import measured_releases
+from gpuenv._core.gpu_packages.verdicts import NOT_JUDGED, PackageVerdict, PresentPackage
+from gpuenv._core.lock import Lock, Package
+from gpuenv._core.model import Finding, major, parse_version
+from gpuenv._core.request import Request
+from gpuenv._core.rules import Stack
+from gpuenv._resolve.packages.inspecting import WheelInspections
+from gpuenv._resolve.packages.limits import Exclusion
+from gpuenv._resolve.resolvers import Resolvers
+from gpuenv._resolve.sdists.releases import releases
+
+NO_STACK = Stack(())
+
+
+@dataclass
+class Fitness:
+    """The rules for GPU packages, bound to one request and host."""
+
+    request: Request
+    resolvers: Resolvers
+    inspections: WheelInspections
+    _faults: dict[tuple[PresentPackage, Stack], Finding | None] = field(default_factory=dict)
+
+    def judge(self, packages: Sequence[Package], stack: Stack) -> list[PackageVerdict]:
+        """Return the verdicts on the GPU packages among some resolved ones, inspecting those that are not known."""
+        host = self.resolvers.host
+        lock = Lock(host.platform, stack.python or "", tuple(packages), request=self.request)
+        present = self.inspections.inspected(packages, present_packages(lock))
+        verdicts = judge_packages(present, stack, host, self.resolvers.database)
+        judged = {verdict.package.name for verdict in verdicts}
+        for package in present:
+            if self.inspections.is_unread(package) and package.name not in judged:
+                message = f"{package.name} {package.version} may hold GPU code, and was not judged."
+                finding = Finding(NOT_JUDGED, "warning", message, "`gpuenv create` reads its files once it has them.")
+                verdicts.append(PackageVerdict(package=package, findings=(finding,)))
+        return verdicts
+
+    def faults(self, verdicts: Sequence[PackageVerdict], stack: Stack) -> list[tuple[PresentPackage, Finding]]:
+        """Return the packages that no added library would make run, each with the reason.
+
+        One that fails only through the package with its kernels comes last, since another release of that may do.
+        """
+        found = []
+        for verdict in verdicts:
+            if not verdict.is_optional and (fault := self._fault_in(verdict, stack)):
+                found.append((verdict.package, fault))
+        return sorted(found, key=lambda pair: pair[1].code == KERNELS_MISSING)
+
+    def fault_of(self, package: PresentPackage, stack: Stack) -> Finding | None:
+        """Return why a release cannot run beside a stack. With `NO_STACK`, return why it cannot run beside any."""
+        if (package, stack) not in self._faults:
+            host, facts = self.resolvers.host, self.resolvers.database
+            verdict = judge_package(identify(package, host.platform, facts), Environment((), stack, host, facts))
+            self._faults[package, stack] = self._fault_in(verdict, stack)
+        return self._faults[package, stack]
+
+    def extends_torch(self, package: PresentPackage) -> bool:
+        """Tell whether a wheel's libraries use those of torch."""
+        inspection = identify(package, self.resolvers.host.platform, self.resolvers.database).inspection
+        if inspection is None or package.manager != "pip":
+            return False
+        return any(library.torch is not None for library in inspection.libraries)
+
+    def listed_versions(self, name: str) -> list[Version]:
+        """Return the releases of a project on its index, for any Python, the newest first."""
+        links = self.resolvers.source_metadata.finder.files_of(name)
+        return sorted(releases(links, None, self.resolvers.as_of), reverse=True)
+
+    def exclusions(self, package: PresentPackage, fault: Finding, stack: Stack) -> Iterator[Exclusion]:
+        """Yield the exclusion of a release that failed, and of the others that the database says would.
+
+        A release that is not measured counts as the next one that is. Otherwise a resolver would go back to the first
+        release about which nothing is known.
+        """
+        assert package.version
+        beside = stack.builds or None
+        yield Exclusion(package.name, package.version, fault, beside)
+        if package.manager == "conda":
+            return
+        rows = measured_releases(package.name, self.resolvers.host.platform, self.resolvers.database)
+        for version in self.listed_versions(package.name):
+            later = [row.version for row in rows if parse_version(row.version) >= version]
+            for judged in (str(version), *later[-1:]):
+                other = PresentPackage(name=package.name, version=judged, is_named=package.is_named)
+                if reason := self.fault_of(other, stack):
+                    yield Exclusion(package.name, str(version), reason, beside)
+                    break
+
+    def running_sibling(self, name: str, above: str, stack: Stack) -> str | None:
+        """Return the pin of a later release that runs beside a stack, and that the project has under another name."""
+        host, facts = self.resolvers.host, self.resolvers.database
+        profile = facts.package_profile(name, above, host.platform)
+        for sibling in profile.siblings if profile else ():
+            for row in measured_releases(sibling, host.platform, facts, stack.python):
+                if sibling == name or parse_version(row.version) <= parse_version(above):
+                    break
+                known = identify(PresentPackage(name=sibling, version=row.version), host.platform, facts)
+                cuda = judge_package(known, Environment((), stack, host, facts)).cuda
+                shares_cuda = cuda and all(build.cuda_major in (None, major(cuda)) for build in stack.builds)
+                if shares_cuda and not self.fault_of(known.package, stack):
+                    return f"{sibling}=={row.version}"
+        return None
+
+    def _fault_in(self, verdict: PackageVerdict, stack: Stack) -> Finding | None:
+        """Return the first of a verdict's errors that supplying what it lacks would not mend."""
+        torch = next((build for build in stack.builds if build.framework == TORCH), None)
+        mendable = {MISSING}
+        if verdict.lacks:
+            mendable |= {COMPILER_MISSING, COMPILER_UNFIT}
+        if torch is None:
+            mendable |= {TORCH_MISMATCH, COMPILER_MISSING}
+        for finding in verdict.findings:
+            if finding.severity == "error" and finding.code not in mendable:
+                return finding
+
+        package, cuda = verdict.package, verdict.cuda
+        if cuda is None:
+            return None
+        built = f"{package.name} {package.version} is built for CUDA {cuda}"
+        # A second CUDA serves a package that stands alone. An extension hands torch's own objects to its CUDA.
+        if torch and torch.cuda and torch.cuda_major != major(cuda) and verdict.lacks and self.extends_torch(package):
+            return Finding("cuda-mismatch", "error", f"{built}, and torch {torch.version} for {torch.cuda}.")
+        asked = self.request.cuda
+        if asked and package.is_named and not self.request.frameworks and major(asked) != major(cuda):
+            return Finding("cuda-mismatch", "error", f"{built}, and the request says {asked}.", "Leave out --cuda.")
+        return None

@@ -1,0 +1,184 @@
+"""Saying what holds a named package or a requested framework back, and what would lift it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from gpuenv._base.errors import Causes, Refused
+from gpuenv._core.lock import Lock
+from gpuenv._core.model import Build, Finding, parse_version
+from gpuenv._core.request import conda_name
+from gpuenv._core.rules import Stack
+from gpuenv._resolve.extra_packages import Survey, capped_by_extras
+from gpuenv._resolve.packages.drafts import Draft
+from gpuenv._resolve.packages.limits import Exclusion, Limits
+from gpuenv._resolve.packages.mending import Mender
+from gpuenv._resolve.packages.survey import OTHER_PYTHONS_TRIED
+from gpuenv._resolve.user_pins import described
+
+
+class _Reason(NamedTuple):
+    """The end of a note, and what would lift it."""
+
+    text: str
+    fix: str | None = None
+
+
+@dataclass(frozen=True)
+class HeldBack:
+    """The notes on one lock. `limits` are those that it was resolved within."""
+
+    mender: Mender
+    survey: Survey
+    lock: Lock
+    stack: Stack
+    limits: Limits
+
+    def frameworks(self, planned: Sequence[Build]) -> Iterator[Finding]:
+        """Yield a note for each requested framework that is older than planned because of the packages."""
+        caps = {spec.framework: spec for spec in capped_by_extras(self.survey).frameworks}
+        locked = {build.framework: build.version for build in self.stack.builds}
+        named = self.mender.drafter.named
+        for build in planned:
+            cap, version = caps[build.framework], locked[build.framework]
+            if parse_version(version) >= parse_version(build.version):
+                continue
+            if objection := self.survey.objection(build):
+                yield _note(build.framework, version, _Reason(objection.message))
+            elif not cap.accepts(build.version) and cap.accepts(version):
+                names = [name for name in named if name in self.survey.extensions] or named
+                labels = [f"{p.name} {p.version}" for p in self.lock.of("pip") if p.name in names] or ["your packages"]
+                yield _note(build.framework, version, _Reason(f"{' with '.join(labels)} cannot take {build.version}."))
+
+    def packages(self) -> Iterator[Finding]:
+        """Yield a note for each named package that is not at its newest, unless the earlier lock had it so."""
+        drafter = self.mender.drafter
+        earlier = {package.key: package.version for package in drafter.resolvers.preferred.packages}
+        alone = {package.key: package.version for package in self.survey.packages}
+        from_conda = set(map(conda_name, drafter.request.conda))
+        for package in self.lock.packages:
+            name, version = package.name, package.version
+            if earlier.get(package.key) == version:
+                continue
+            if package.manager == "conda":
+                if name in from_conda and alone.get(package.key, version) != version:
+                    yield _note(name, version, self._by_stack(alone[package.key]))
+            elif name in drafter.named and (later := drafter.later_releases(name, version)):
+                reason = self._reason(name, version, later)
+                if sibling := drafter.fitness.running_sibling(name, version, self.stack):
+                    reason = reason._replace(fix=f"For a later release, ask for {sibling} in its place.")
+                yield _note(name, version, reason)
+
+    def _reason(self, name: str, version: str, later: Sequence[str]) -> _Reason:
+        """Find what keeps out the newest release of a package that is not known to fail, or else the newest of all."""
+        limits = self.survey.limits.excluding(self.limits.exclusions)
+        wanted = next((other for other in later if not limits.exclusion_of(name, other)), later[0])
+        if exclusion := limits.exclusion_of(name, wanted):
+            return self._by_exclusion(exclusion, name, wanted)
+        drafted = next((package.version for package in self.survey.packages if package.key == ("pip", name)), version)
+        if parse_version(drafted) > parse_version(version):
+            return self._by_stack(drafted)
+        outcome = self.mender.drafter.probe(self.lock.python, self.survey.limits, [f"{name}=={wanted}"])
+        if isinstance(outcome, Draft):
+            return self._by_neighbours(name, wanted, outcome)
+        return (
+            self._by_system(name, wanted, outcome.causes)
+            or self._by_dependency(name, wanted, outcome.causes)
+            or self._by_requirements(name, wanted, outcome.causes)
+        )
+
+    def _by_exclusion(self, exclusion: Exclusion, name: str, wanted: str) -> _Reason:
+        """Word the exclusion of the wanted release itself, or of a release that it needs."""
+        finding = exclusion.reason
+        if finding is None:
+            facts = self.mender.problem.facts
+            names = (other for other in self.mender.among if exclusion.name in facts.framework(other).names("pypi"))
+            finding = self.mender.why_not(self.survey, next(names), exclusion.version or "")
+        text = finding.message
+        if text.startswith("It "):
+            text = wanted + text.removeprefix("It")
+        elif exclusion.name != name:
+            text = f"{wanted} needs {exclusion.name}. {text}"
+        # The rules' advice to use another release has just been followed.
+        fix = finding.fix or ""
+        if fix.startswith("Use "):
+            fix = fix.partition(" Or: ")[2]
+        return _Reason(text, fix or None)
+
+    def _by_stack(self, wanted: str) -> _Reason:
+        """Blame the locked builds and Python, with which a release that resolves by itself does not."""
+        builds = [build for build in self.stack.builds if not self.mender.problem.facts.framework(build.framework).base]
+        names = [str(build) for build in builds]
+        if not builds or self.survey.python != self.lock.python:
+            names.append(f"Python {self.lock.python}")
+        kept = [build.framework for build in builds if build in self.mender.drafter.resolvers.preferred.builds]
+        fix = f"To let that move, run: gpuenv update {' '.join(kept)}" if kept else None
+        return _Reason(f"{wanted} does not go with {' and '.join(names)}.", fix)
+
+    def _by_neighbours(self, name: str, wanted: str, outcome: Draft) -> _Reason:
+        """Blame the named packages that would have to go back for a release, or else the other locked ones."""
+        locked = {package.name: package.version for package in self.lock.of("pip")}
+        others = []
+        for other in self.mender.drafter.named:
+            version = outcome.version(other)
+            if version and other in locked and parse_version(version) < parse_version(locked[other]):
+                others.append(f"{other} {locked[other]}")
+        if not others:
+            return self._by_stack(wanted)
+        return _Reason(f"{wanted} does not go with {', '.join(others)}.", f"To put it first, ask for {name}=={wanted}.")
+
+    def _by_system(self, name: str, wanted: str, causes: Causes) -> _Reason | None:
+        """Blame the glibc or the Python, if another would do."""
+        drafter, limits, bounds = self.mender.drafter, self.survey.limits, [f"{name}=={wanted}"]
+        host = drafter.resolvers.host
+        if causes.no_wheel and (glibc := drafter.glibc_needed(self.lock.python, Limits(), bounds)):
+            if "glibc" in host.assumed:
+                text = f"{wanted} needs glibc {glibc}, and {host.glibc} is assumed."
+                return _Reason(text, "Give the real one with --glibc; `ldd --version` shows it.")
+            return _Reason(f"{wanted} needs glibc {glibc}, and the host has {host.glibc}.")
+        anything = replace(self.mender.problem, request=replace(drafter.request, python=None), pythons=None)
+        others = [python for python in anything.pythons_for(()) if python != self.lock.python]
+        for python in others[:OTHER_PYTHONS_TRIED]:
+            may_help = drafter.may_help(python, self.lock.python, causes)
+            if may_help and isinstance(drafter.probe(python, limits, bounds), Draft):
+                return _Reason(f"{wanted} cannot be had for Python {self.lock.python}.", f"Use --python {python}.")
+        return None
+
+    def _by_dependency(self, name: str, wanted: str, causes: Causes) -> _Reason | None:
+        """Blame a release that the wanted one needs, and that is ruled out."""
+        limits = self.survey.limits
+        if not any(exclusion.name in causes.conflicting for exclusion in limits.exclusions):
+            return None
+        unlimited = self.mender.drafter.probe(self.lock.python, Limits(), [f"{name}=={wanted}"])
+        if isinstance(unlimited, Refused):
+            return None
+        for other in reversed(causes.conflicting):
+            version = unlimited.version(other)
+            if other != name and version and (exclusion := limits.exclusion_of(other, version)):
+                return self._by_exclusion(exclusion._replace(version=version), name, wanted)
+        return None
+
+    def _by_requirements(self, name: str, wanted: str, causes: Causes) -> _Reason:
+        """Blame a pin, another named package or a missing wheel, by the packages that the resolver names."""
+        drafter = self.mender.drafter
+        host = drafter.resolvers.host
+        if pins := drafter.resolvers.pins.among(causes):
+            return _Reason(f"{wanted} is ruled out by your pin {described(pins[0])}.", "Change or remove that pin.")
+        without_wheel = causes.no_wheel | causes.no_wheel_for_python
+        if name in without_wheel:
+            return _Reason(f"{wanted} has no wheel for {host.platform} and Python {self.lock.python}.")
+        if without_wheel:
+            return _Reason(f"{wanted} needs a release of {min(without_wheel)} that has no wheel for this host.")
+        others = [other for other in causes.conflicting if other != name]
+        if named := [other for other in others if other in drafter.named]:
+            listed = ", ".join(f"{other}{drafter.named[other]}" for other in named)
+            return _Reason(f"{wanted} does not go with {listed}.", "Ask for that without a version, or leave it out.")
+        if others:
+            return _Reason(f"{wanted} needs a release of {others[-1]} that cannot be had.")
+        return _Reason(f"{wanted} cannot be had for {host.platform} and Python {self.lock.python}.")
+
+
+def _note(name: str, version: str, reason: _Reason) -> Finding:
+    return Finding("held-back", "info", f"{name} is held at {version}: {reason.text}", reason.fix)
