@@ -176,6 +176,7 @@ class KnownIssue(NamedTuple):
     message: str
     fix: str | None
     evidence: tuple[Evidence, ...]
+    unless: str | None = None  # a package that mends it
 
 
 class Constraint(NamedTuple):

@@ -113,6 +113,27 @@ def test_ordinary_packages_raise_nothing(judged):
     assert (verdict_of(checked.findings), checked.gpu_packages) == ("works", ())
 
 
+def test_the_project_in_a_uv_lock_is_no_gpu_package_and_a_compiled_dependency_is(judged):
+    def package(name, version, source, rest):
+        return f'[[package]]\nname = "{name}"\nversion = "{version}"\nsource = {{ {source} }}\n{rest}\n'
+
+    index = 'registry = "https://example.org/simple"'
+    wheel = 'wheels = [{{ url = "https://example.org/{}-cp313-cp313-manylinux_2_28_x86_64.whl" }}]'
+    lock = "version = 1\n"
+    lock += package("mine", "0.1", 'editable = "."', 'dependencies = [{ name = "torch" }, { name = "ops" }]')
+    lock += package("ops", "1.0", index, 'dependencies = [{ name = "torch" }]\n' + wheel.format("ops-1.0"))
+    lock += package("torch", "2.14.1", index, wheel.format("torch-2.14.1"))
+    assert versions(judged(lock)) == {"ops": "1.0"}
+
+
+def test_torchaudios_note_on_torchcodec_goes_once_that_is_there(judged):
+    def notes(text):
+        return [finding for finding in judged(text).findings if "torchaudio.load" in finding.message]
+
+    assert notes("torchaudio==2.9.1")
+    assert not notes("torchaudio==2.9.1\ntorchcodec==0.8.1")
+
+
 def test_strict_fails_on_a_package_that_was_not_judged(cli):
     words = ["check", "torch==2.14.1", "detectron2", "--gpu", "A100", "--driver", "580", "--platform", "linux-64"]
     assert cli(*words)[0] == 0
@@ -160,6 +181,16 @@ def test_a_cpu_request_fails_only_what_needs_a_gpu(judged, machine):
 def test_a_wheels_address_states_its_torch(judged):
     wheel = "https://example.org/ops-1.0%2Bcu12torch2.5cxx11abiFALSE-cp312-cp312-linux_x86_64.whl"
     assert [finding.code for finding in judged(f"torch==2.8.0\n{wheel}").gpu_packages[0].findings] == ["torch-mismatch"]
+
+
+def test_a_variant_goes_with_the_torch_of_its_release(judged):
+    assert judged("torch==2.8.0+cu128\ntorchcodec==0.8.1+cu128").gpu_packages[0].result == "fails"
+    assert judged("torch==2.9.0+cu128\ntorchcodec==0.8.1+cu128").gpu_packages[0].result == "caveat"
+
+
+def test_a_release_is_advised_only_if_the_package_with_its_kernels_runs(judged, machine):
+    checked = judged("cudf-cu12==26.10.2", machine("P100", "550"))
+    assert "No release" in checked.gpu_packages[0].findings[0].fix
 
 
 def test_a_conda_listing_names_its_cuda_builds(judged):

@@ -107,6 +107,7 @@ class _IssueRow(CitedScopedRow):
     python: SpecifierText = ""
     runtime: SpecifierText = ""
     beside: RequirementText | None = None
+    unless: str | None = None
     plain_install: bool = False
 
     def to_issue(self) -> KnownIssue:
@@ -118,6 +119,7 @@ class _IssueRow(CitedScopedRow):
             python=self.python,
             runtime=self.runtime,
             beside=self.beside,
+            unless=self.unless,
             plain_install=self.plain_install,
             severity=self.severity,
             message=self.message,

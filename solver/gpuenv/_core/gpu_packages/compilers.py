@@ -28,6 +28,7 @@ class FoundCompiler(NamedTuple):
     cuda: str | None  # its major.minor, where known
     wheel: str | None = None  # NVIDIA's wheel that holds it, which can be replaced by itself
     used_from: Capability | None = None  # set if it is the one for later GPUs, and only for those
+    oldest: Capability | None = None  # that the package around it accepts
 
 
 def judge_compiler(known: KnownPackage, cuda: str | None, environment: Environment) -> tuple[list[Finding], list[str]]:
@@ -58,7 +59,9 @@ def own_compilers(known: KnownPackage) -> list[FoundCompiler]:
         releases = sorted({_minor(cuda) or cuda for _, cuda in known.inspection.compilers}, key=parse_version)
     else:
         releases = list(known.profile.compiler_cuda)
-    compilers = [FoundCompiler(f"the ptxas in {known.label}", release) for release in releases]
+    compilers = [
+        FoundCompiler(f"the ptxas in {known.label}", release, oldest=known.profile.oldest_gpu) for release in releases
+    ]
     if len(compilers) > 1:
         compilers[-1] = compilers[-1]._replace(used_from=known.profile.later_compiler_from)
     return compilers
@@ -166,6 +169,8 @@ def _judge_for(
     if known.profile.compiler == "own":
         subject = f"{known.label} compiles kernels with its own ptxas"
     message = f"{subject}, which is of CUDA {compiler.cuda} and does not know {gpu}."
+    if compiler.oldest and capability < compiler.oldest:
+        message = f"{subject}, which is used only from {compiler.oldest} on, and not for {gpu}."
     first = _first_cuda(capability, cuda)
     fix = None
     if compiler.wheel and first and is_older(compiler.cuda, first) and major(first) == major(compiler.cuda):
@@ -194,7 +199,7 @@ def _judge_ptx_writer(
 def _serves(compiler: FoundCompiler, capability: Capability, known: KnownPackage, cuda: CudaFacts) -> bool:
     """Tell whether a package gets code that runs on a GPU out of a compiler."""
     toolkit = cuda.toolkit(compiler.cuda or "")
-    if toolkit and capability < toolkit.oldest:
+    if (toolkit and capability < toolkit.oldest) or (compiler.oldest and capability < compiler.oldest):
         return False
     if known.profile.compiles_to_ptx or not is_older(compiler.cuda, _first_cuda(capability, cuda)):
         return True

@@ -69,14 +69,10 @@ class KnownPackage:
 
 def present_packages(lock: Lock) -> list[PresentPackage]:
     """Return the packages of a lock as the rules take them."""
-    named = set()
-    if lock.request:
-        for text in (*lock.request.pip, *lock.request.conda):
-            if found := re.match(r"(?:\S+::)?([\w.-]+)", text):
-                named.add(canonical_name(found[1]))
+    named = requested_names(lock)
     packages = []
     for package in lock.packages:
-        name = canonical_name(package.name)
+        name, source = canonical_name(package.name), package.source
         packages.append(
             PresentPackage(
                 name=name,
@@ -86,11 +82,22 @@ def present_packages(lock: Lock) -> list[PresentPackage]:
                 sha256=package.sha256,
                 file_name=file_name(package.url) or None,
                 requires=tuple(canonical_name(dependency) for dependency, _ in package.dependencies),
-                is_source=package.source is not None,
+                is_source=source is not None,
+                is_own_project=bool(source and source.location.kind == "folder" and not source.against),
                 is_named=name in named,
             )
         )
     return packages
+
+
+def requested_names(lock: Lock) -> set[str]:
+    """Return the canonical names of the packages that a lock's request asks for, other than its frameworks."""
+    names = set()
+    if lock.request:
+        for text in (*lock.request.pip, *lock.request.conda):
+            if found := re.match(r"(?:\S+::)?(\w[\w.-]*)", text):
+                names.add(canonical_name(found[1]))
+    return names
 
 
 def identify(package: PresentPackage, platform: str, facts: Facts) -> KnownPackage:
@@ -143,8 +150,10 @@ def may_hold_gpu_code(package: PresentPackage, facts: Facts) -> bool:
         return False
     if inspection := package.inspection:
         is_empty_build = inspection.is_empty and _GPU_BUILD_NAME.search(package.name) and not package.requires
-        has_code = inspection.libraries or inspection.compilers or inspection.kernel_files
-        return bool(has_code or profile.compiler or is_empty_build)
+        if inspection.libraries or inspection.compilers or profile.compiler or is_empty_build:
+            return True
+        if not inspection.kernel_files:  # which ordinary packages have too, among their tests, so the signs decide
+            return False
     if package.manager == "conda":
         return _conda_shows_gpu_code(package, profile)
     local = read_local_version(package.version)
@@ -211,6 +220,8 @@ def _conda_shows_gpu_code(package: PresentPackage, profile: PackageProfile) -> b
 def _wheel_shows_gpu_code(package: PresentPackage, facts: Facts) -> bool:
     """Tell whether a wheel or a source package that the database does not know shows a sign of GPU code."""
     is_pure = (package.file_name or "").endswith("-any.whl")
+    if package.is_own_project:  # it declares its dependencies, which are judged by themselves
+        return False
     if _GPU_BUILD_NAME.search(package.name) or any(map(_is_cuda_library, package.requires)):
         return True
     if is_pure:

@@ -151,7 +151,9 @@ def _as_optional(verdict: PackageVerdict, reason: str) -> PackageVerdict:
             continue
         if finding.severity != "info" and finding.code != NOT_JUDGED:
             severity: Severity = "warning" if finding.severity == "error" else "info"
-            finding = Finding("optional-kernels", severity, f"{finding.message} {reason}", finding.fix)
+            finding = Finding(
+                "optional-kernels", severity, f"{finding.message} {reason}", finding.fix or "Do without it."
+            )
         findings.append(finding)
     return replace(verdict, findings=tuple(findings), lacks=(), essential=(), is_optional=True)
 

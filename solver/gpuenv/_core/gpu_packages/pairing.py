@@ -114,7 +114,7 @@ def _needs_cuda_torch(known: KnownPackage, libraries: Sequence[NativeLibrary]) -
 
 def _is_for_other_cuda(known: KnownPackage, cuda: str | None) -> bool:
     """Tell whether the version of an extension that was not read names another CUDA major than its torch has."""
-    is_extension = known.local.torch or known.profile.on_torch_index
+    is_extension = known.local.torch or known.profile.torch or known.profile.on_torch_index
     if known.inspection or not is_extension or not known.local.cuda or not cuda:
         return False
     return major(known.local.cuda) != major(cuda)

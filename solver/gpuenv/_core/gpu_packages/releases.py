@@ -182,8 +182,8 @@ def _runs(known: KnownPackage, verdict: PackageVerdict, environment: Environment
     for name, specifier in known.requirements:
         if name not in (known.profile.kernels_in or ()):
             continue
-        rows = [row for row in measured_releases(name, host.platform, facts) if matches(row.version, specifier)]
-        holders = [_as_known(row, facts) for row in rows]
-        if holders and not any(_runs(other, _judge_release(other, environment), environment) for other in holders):
+        rows = measured_releases(name, host.platform, facts)
+        holders = [_as_known(row, facts) for row in rows if matches(row.version, specifier)]
+        if rows and not any(_runs(other, _judge_release(other, environment), environment) for other in holders):
             return False
     return True

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from gpuenv._core.facts import Facts
 from gpuenv._core.gpu_packages.environment import Environment
-from gpuenv._core.gpu_packages.identify import KnownPackage
+from gpuenv._core.gpu_packages.identify import KnownPackage, measured_build
+from gpuenv._core.gpu_packages.library_choice import needed_libraries
 from gpuenv._core.gpu_packages.on_gpus import judge_generation, judge_on_gpus
-from gpuenv._core.gpu_packages.pairing import judge_pairing, torch_specifier
+from gpuenv._core.gpu_packages.pairing import joined, judge_pairing, torch_specifier
+from gpuenv._core.gpu_packages.profile import public_version
 from gpuenv._core.gpu_packages.verdicts import NOT_JUDGED, PARTLY_JUDGED, PackageVerdict
 from gpuenv._core.model import Finding, first_error
 from gpuenv._core.nvidia.package_names import wheel_cuda_major
@@ -17,6 +21,7 @@ READ_ITS_FILES = "`gpuenv lock` and `gpuenv create` read its files."
 def judge_unread(known: KnownPackage, environment: Environment) -> PackageVerdict:
     """Judge what is known of a package without its files, and warn that they were not read."""
     host, facts = environment.host, environment.facts
+    known = _with_torch_of_release(known, host.platform, facts)
     cuda = known.local.cuda or _cuda_in_name(known.name)
     findings: list[Finding] = []
     if not known.profile.has_only_optional_kernels:
@@ -31,6 +36,18 @@ def judge_unread(known: KnownPackage, environment: Environment) -> PackageVerdic
     elif host.gpus and (warning := _what_is_unread(known, facts)):
         findings.append(warning)
     return PackageVerdict(package=known.package, cuda=cuda, findings=tuple(findings), torch=torch_specifier(known, ()))
+
+
+def _with_torch_of_release(known: KnownPackage, platform: str, facts: Facts) -> KnownPackage:
+    """Pair a variant such as 1.0+cu126 with the torch of its release's wheel on PyPI, which was built along with it."""
+    if not known.local.cuda or known.local.torch or known.profile.torch is not None:
+        return known
+    row = measured_build(replace(known.package, version=public_version(known.package.version)), platform, facts)
+    if row is None:
+        return known
+    libraries = [group[0] for group in needed_libraries(row, known.profile)]
+    measured = [library.torch for library in libraries if library.torch and not library.is_torch_estimated]
+    return replace(known, profile=replace(known.profile, torch=joined(measured))) if measured else known
 
 
 def _cuda_in_name(name: str) -> str | None:
@@ -49,7 +66,7 @@ def _what_is_unread(known: KnownPackage, facts: Facts) -> Finding | None:
     is_curated_whole = profile.gpu_code is False or (profile.has_only_optional_kernels and profile.compiler != "own")
     if is_curated_whole and not facts.inspections(known.name):
         return None
-    if local.cuda and local.torch:
+    if local.cuda and (local.torch or profile.torch):
         message = f"{known.label} was judged by what its version says. Its GPU code was not read."
         return Finding(PARTLY_JUDGED, "warning", message, READ_ITS_FILES)
     if profile.targets:

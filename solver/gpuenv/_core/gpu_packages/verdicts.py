@@ -24,6 +24,7 @@ class PresentPackage:
     file_name: str | None = None  # of its wheel, sdist or conda package
     requires: tuple[str, ...] = ()  # the names of the packages that it depends on, where known
     is_source: bool = False  # it is built as it is installed
+    is_own_project: bool = False  # a folder of the user's, whose build is not known to compile against a framework
     is_named: bool = False  # the user asked for it, so it is no mere option of a package that depends on it
     inspection: Inspection | None = None  # from the cache or from its files; otherwise the rules use the database
 

@@ -23,6 +23,7 @@ from gpuenv._core.nvidia.driver import is_older, unless_assumed
 from gpuenv._core.nvidia.libraries import judge_library, judge_library_wheel, library_build
 from gpuenv._core.nvidia.mixed_sources import judge_second_copy
 from gpuenv._core.nvidia.package_names import CONDA_CUDA_VERSION, CONDA_TOOLKIT
+from gpuenv._core.rules.issues import without_mended
 from gpuenv._core.rules.stack import Stack, judge
 
 
@@ -45,6 +46,7 @@ def audit(lock: Lock, frameworks: Sequence[str], host: Host, facts: Facts) -> tu
 
     stack = Stack(tuple(builds), lock.python, _locked_cudnn(builds, lock, facts))
     stack, about_stack = judge(stack, replace(host, platform=lock.platform), facts)
+    about_stack = without_mended(about_stack, builds, {package.name for package in lock.packages}, facts)
     return stack, [*_judge_whole_lock(lock, builds, host), *findings, *about_stack]
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 from gpuenv._core.facts import Facts, KnownIssue
 from gpuenv._core.model import Build, Finding, Host, matches
@@ -33,6 +33,15 @@ def known_issues(
             for machine in host.kinds
         ):
             yield Finding("known-issue", issue.severity, issue.message, issue.fix)
+
+
+def without_mended(
+    findings: Sequence[Finding], builds: Sequence[Build], packages: Collection[str], facts: Facts
+) -> list[Finding]:
+    """Leave out the builds' issues that one of the packages beside them mends."""
+    issues = [issue for build in builds for issue in facts.framework(build.framework).issues]
+    mended = {issue.message for issue in issues if issue.unless in packages}
+    return [finding for finding in findings if finding.message not in mended]
 
 
 def _meets(value: object, condition: str) -> bool:

@@ -8,6 +8,7 @@ from typing import Any
 from gpuenv._base.credentials import anonymous, file_name
 from gpuenv._base.errors import InputError
 from gpuenv._base.index_config import is_public
+from gpuenv._core.gpu_packages.identify import requested_names
 from gpuenv._formats.lock.condalock import LockFile
 from gpuenv._formats.readers.model import Entry, Manifest, MarkerEnvironment
 from gpuenv._formats.readers.python_locks import check_format_version
@@ -29,10 +30,12 @@ def _pypi_package(url: str, name: str, version: str | None, where: str, *, edita
 def read_conda_lock(file: LockFile, path: str, target: MarkerEnvironment) -> Manifest:
     """List the packages of a conda-lock.yml. One that is not whole is refused, as installing it would be."""
     python = None
+    requested: set[str] = set()
     if file.is_by_gpuenv:
         for lock in file.locks():
             if lock.platform == target.platform:
                 python = f"=={lock.python}.*"
+                requested = requested_names(lock)
     elif any(row.hash for row in file.rows) and not file.rows[-1].hash:
         raise InputError(f"{path}: its last package has no hash, so it was cut short.", "Restore the file.")
     entries = []
@@ -50,6 +53,7 @@ def read_conda_lock(file: LockFile, path: str, target: MarkerEnvironment) -> Man
         kind="conda-lock.yml",
         complete=True,
         is_by_gpuenv=file.is_by_gpuenv,
+        requested=frozenset(requested),
         python=python,
         platforms=tuple(file.platforms),
         groups=tuple(sorted({row.category for row in file.rows} - {"main"})),

@@ -78,6 +78,7 @@ class Manifest:
     kind: str = ""
     complete: bool = False  # it lists every package, dependencies included
     is_by_gpuenv: bool = False  # a lock of its own, whose environment gets what gpuenv does on activation
+    requested: frozenset[str] = frozenset()  # in such a lock, the packages that were asked for
     name: str | None = None
     python: str | None = None  # a specifier
     platforms: tuple[str, ...] = ()  # those that it is for, if it says

@@ -36,7 +36,8 @@ def listed_packages(prediction: Prediction, platform: str, database: Database) -
         if entry.is_constraint or not entry.name:
             continue
         package = _package_of(entry, prediction, platform, database)
-        package = replace(package, is_named=not is_listing and not entry.is_implied)
+        is_named = package.name in prediction.manifest.requested or not (is_listing or entry.is_implied)
+        package = replace(package, is_named=is_named)
         earlier = packages.setdefault((package.manager, package.name), package)
         if earlier.version is None and package.version:
             packages[package.manager, package.name] = replace(package, is_named=earlier.is_named)
@@ -93,7 +94,16 @@ def _package_of(entry: Entry, prediction: Prediction, platform: str, database: D
         file_name=file_name(address) if address else None,
         requires=tuple(map(canonical_name, entry.requires)),
         is_source=entry.is_source,
+        is_own_project=entry.is_source and _is_folder(entry),
     )
+
+
+def _is_folder(entry: Entry) -> bool:
+    """Tell whether source code is a folder on this machine, and no archive or repository."""
+    if entry.written is None:
+        return False
+    is_remote = "://" in entry.written and "file://" not in entry.written
+    return not is_remote and not re.search(r"\.(tar\.\w+|tgz|zip)\b", entry.written)
 
 
 def _wheel_for(files: Sequence[str], platform: str) -> str | None:

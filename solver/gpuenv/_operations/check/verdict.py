@@ -14,6 +14,7 @@ from gpuenv._core.nvidia.mixed_sources import judge_second_copy
 from gpuenv._core.nvidia.package_names import CUDA_VERSION_PACKAGES, is_wheel_of, wheel_cuda_major
 from gpuenv._core.rules import Stack, judge
 from gpuenv._core.rules.audit import audit
+from gpuenv._core.rules.issues import without_mended
 from gpuenv._core.runtime_requirements import runtime_requirements
 from gpuenv._formats.readers import Entry, Manifest
 from gpuenv._operations.check.from_conda import toolkit_pin
@@ -51,7 +52,7 @@ def judge_install(
             findings += _judge_without_extra(pick.build, picks, entries, host, database, python=python)
         findings += judge_pins(pick, entries, database.names)
         findings += _judge_missing_dependencies(pick, manifest, database)
-    return stack, findings
+    return stack, without_mended(findings, stack.builds, wheel_names, database)
 
 
 def _judge_stack(
