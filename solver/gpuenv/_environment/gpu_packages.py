@@ -10,6 +10,7 @@ from gpuenv._base.text import read_or_empty
 from gpuenv._catalog.binaries.errors import BinaryError
 from gpuenv._catalog.database import Database
 from gpuenv._catalog.inspection import Inspector
+from gpuenv._core.facts import Facts
 from gpuenv._core.gpu_packages.identify import is_part_of_stack, may_hold_gpu_code, measured_build, present_packages
 from gpuenv._core.gpu_packages.inspection import Inspection
 from gpuenv._core.gpu_packages.verdicts import PresentPackage
@@ -51,7 +52,7 @@ def inspect_packages(
     result = InspectedPackages()
     for installed in packages:
         key = (installed.manager, canonical_name(installed.name))
-        package = _as_present(installed, locked.get(key), is_fresh=key in upload_times)
+        package = _as_present(installed, locked.get(key), database, is_fresh=key in upload_times)
         if _is_worth_reading(installed, package, database):
             try:
                 inspection = _matching_row(installed, package, platform, database)
@@ -66,7 +67,9 @@ def inspect_packages(
     return result
 
 
-def _as_present(installed: InstalledPackage, locked: PresentPackage | None, *, is_fresh: bool) -> PresentPackage:
+def _as_present(
+    installed: InstalledPackage, locked: PresentPackage | None, database: Database, *, is_fresh: bool
+) -> PresentPackage:
     """Describe an installed package. The lock tells whether the user named it, and what its extras require."""
     if locked and is_fresh:
         return replace(locked, requires=tuple(dict.fromkeys([*locked.requires, *installed.required_names])))
@@ -80,9 +83,14 @@ def _as_present(installed: InstalledPackage, locked: PresentPackage | None, *, i
         build=installed.build,
         file_name=_wheel_name(installed),
         requires=tuple(dict.fromkeys(requires)),
-        is_source=installed.is_local_build,
+        is_source=is_compiled_by_user(installed, database),
         is_named=locked is not None and locked.is_named,
     )
+
+
+def is_compiled_by_user(installed: InstalledPackage, facts: Facts) -> bool:
+    """Tell whether a package was built from source. Some wheels on PyPI are tagged inside as if they had been."""
+    return installed.is_local_build and (installed.direct_url.is_source_tree or not facts.inspections(installed.name))
 
 
 def _wheel_name(installed: InstalledPackage) -> str | None:
@@ -111,7 +119,8 @@ def _matching_row(
     if row is None or (package.sha256 and row.sha256 == package.sha256):
         return row
     profile = database.package_profile(package.name, package.version, platform)
-    if profile and profile.on_torch_index:  # its builds for each CUDA have the same names for their files
+    # Such builds may have the same names for their files, and another CUDA in them.
+    if installed.is_local_build or (profile and profile.on_torch_index):
         return None
     files = {any_python(name.rpartition("site-packages/")[2]) for name in installed.files}
     is_same = bool(row.provides) and files.issuperset(map(any_python, row.provides))

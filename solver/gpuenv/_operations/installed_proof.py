@@ -14,7 +14,7 @@ from gpuenv._environment.verify.compiler import try_compiling
 from gpuenv._operations.audit import judged
 from gpuenv._operations.context import Context
 from gpuenv._operations.results import Installation
-from gpuenv._operations.verify import prove
+from gpuenv._operations.verify import disproved_assumptions, prove
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -76,7 +76,8 @@ def run_tests(
         skip_gpu = _reason_to_skip_gpu(lock, here, context) if for_another else None
         proof = prove(installation.prefix, here, lock, context, skip_gpu=skip_gpu, gpu_packages=gpu_packages)
         installation = replace(installation, proof=proof)
-        findings = _after_proof(findings, proof)
+        disproved = [] if for_another else disproved_assumptions(gpu_packages, proof)
+        findings = _after_proof([finding for finding in findings if finding not in disproved], proof)
         passed = verdict_of(proof.findings) != "fails"
     if from_source or build_tools:
         compiled, compiler_findings = try_compiling(installation.prefix)

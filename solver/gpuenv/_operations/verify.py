@@ -10,7 +10,9 @@ from pathlib import Path
 from gpuenv._base.prefix import recorded_lock
 from gpuenv._base.text import some_of
 from gpuenv._catalog.database import Database
+from gpuenv._core.gpu_packages.compilers import COMPILER_MISSING
 from gpuenv._core.gpu_packages.identify import identify as identify_package
+from gpuenv._core.gpu_packages.judge import findings_of
 from gpuenv._core.gpu_packages.libraries import MISSING
 from gpuenv._core.gpu_packages.verdicts import PackageVerdict
 from gpuenv._core.incidental import is_incidental
@@ -20,7 +22,7 @@ from gpuenv._core.nvidia.package_names import is_of_stack
 from gpuenv._core.rules.audit import identify, packages_of
 from gpuenv._environment.inventory import inventory, readable_packages
 from gpuenv._environment.verify import assess
-from gpuenv._environment.verify.assess import Proof
+from gpuenv._environment.verify.assess import NOT_TESTED, Proof
 from gpuenv._environment.verify.available import verifiable_frameworks
 from gpuenv._formats.lock.condalock import read_lock
 from gpuenv._host import probe
@@ -129,6 +131,15 @@ def _locked_sources(lock: Lock, database: Database) -> dict[tuple[str, str], str
     return sources
 
 
+def disproved_assumptions(verdicts: Sequence[PackageVerdict], proof: Proof) -> list[Finding]:
+    """Return the rules' warnings that the system may lack a tool or a library, for packages whose work has passed."""
+    if any(finding.code == NOT_TESTED for finding in proof.findings):
+        return []
+    passed = {package.name for package in proof.packages if package.checks and package.result == "passed"}
+    findings = findings_of([verdict for verdict in verdicts if verdict.package.name in passed])
+    return [finding for finding in findings if finding.code in (MISSING, COMPILER_MISSING)]
+
+
 def _unsettled_findings(verdicts: Sequence[PackageVerdict], proof: Proof) -> Iterator[Finding]:
     """Yield what the rules say of the GPU packages that did no work on the GPU: to load is not yet to run."""
     settled = {package.name for package in proof.packages if package.ran_on_gpu or package.result == "failed"}
@@ -151,8 +162,14 @@ def verify(environment: EnvironmentName, context: Context) -> Verification:
     prefix = prefix_to_examine(environment)
     here = probe(context.database)
     lock = read_lock(recorded_lock(prefix)) if recorded_lock(prefix).exists() else None
-    verdicts = judge_gpu_packages(prefix, _host_to_judge(here, lock), context.database)
+    host = _host_to_judge(here, lock)
+    verdicts = judge_gpu_packages(prefix, host, context.database)
     proof = prove(prefix, here, lock, context, gpu_packages=verdicts)
+    disproved = disproved_assumptions(verdicts, proof)
+    verdicts = [replace(v, findings=tuple(f for f in v.findings if f not in disproved)) for v in verdicts]
+    if not host.gpus:  # with no GPU to judge it for, the lack of a fault is no verdict
+        failed = {package.name for package in proof.packages if package.result == "failed"}
+        verdicts = [verdict for verdict in verdicts if verdict.result == "fails" or verdict.package.name in failed]
     return Verification(
         prefix=prefix,
         host=here,

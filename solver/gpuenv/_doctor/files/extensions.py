@@ -14,7 +14,7 @@ from gpuenv._doctor.files.installed_frameworks import InstalledFramework
 from gpuenv._doctor.files.library_names import cuda_of_names
 from gpuenv._doctor.files.load_messages import effect_of, evidence_of, names_of
 from gpuenv._doctor.files.load_simulation import LoadSimulation
-from gpuenv._doctor.files.package_remedies import other_build
+from gpuenv._doctor.files.package_remedies import makers_build, other_build
 from gpuenv._doctor.model import Fault, Remedy, make_fault, with_consequences
 from gpuenv._environment.inventory import InstalledPackage
 
@@ -41,7 +41,7 @@ def extension_faults(
         libraries = _linked_libraries(package, base, context)
         failures = [link_failures(path, base, simulation, context) for path in libraries]
         if failures and all(failures):
-            remedy = other_build(package, verdict, base, context)
+            remedy = other_build(package, base, context) or makers_build(base)
             yield package, unloadable_fault(package, base, failures[0], remedy, context)
 
 

@@ -71,8 +71,10 @@ class FrameworkChecks:
         verdicts = []
         for verdict in self.context.gpu_packages:
             package = self.context.inspected_packages.installed_as(verdict.package)
-            if package in self._other_packages_faults:
-                verdicts.append(replace(verdict, findings=tuple(self._other_packages_faults[package])))
+            faults = self._other_packages_faults.get(package) if package else None
+            # Without a GPU to judge it for, the lack of a fault is no verdict.
+            if faults or (faults is not None and self.context.host.gpus):
+                verdicts.append(replace(verdict, findings=tuple(faults)))
         return verdicts
 
     @cached_property

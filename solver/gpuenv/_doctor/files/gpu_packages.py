@@ -6,24 +6,26 @@ files and the symbols of the very torch that is installed, so where the two spea
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from gpuenv._catalog.binaries.dynamic_loader import LoadFailure, real
 from gpuenv._catalog.binaries.linkage import Linkage
+from gpuenv._core.gpu_packages.compilers import COMPILER_MISSING, COMPILER_UNFIT
 from gpuenv._core.gpu_packages.environment import TORCH
 from gpuenv._core.gpu_packages.libraries import MISSING
 from gpuenv._core.gpu_packages.pairing import TORCH_MISMATCH
 from gpuenv._core.gpu_packages.verdicts import PackageVerdict
-from gpuenv._core.model import Finding, Severity
+from gpuenv._core.model import Finding, Severity, first_error
 from gpuenv._doctor.files.context import DoctorContext
 from gpuenv._doctor.files.extensions import extension_faults, is_certain, link_failures, unloadable_fault
 from gpuenv._doctor.files.installed_frameworks import InstalledFramework
 from gpuenv._doctor.files.library_names import described_host_provides
 from gpuenv._doctor.files.load_messages import effect_of, evidence_of, join_names, names_of
 from gpuenv._doctor.files.load_simulation import LoadSimulation, start_python
-from gpuenv._doctor.files.package_remedies import find_libraries, install_lacking, other_build
+from gpuenv._doctor.files.package_remedies import find_libraries, install_lacking, makers_build, other_build
 from gpuenv._doctor.model import Fault, Remedy, as_fault, errors_in, make_fault, with_consequences, with_remedies
 from gpuenv._environment.inventory import InstalledPackage
 from gpuenv._environment.modules import locate_files, modules_of
@@ -97,20 +99,27 @@ class _PackageChecks:
     def faults(self, base: InstalledFramework | None, of_base: LoadSimulation | None) -> Iterator[Fault]:
         """Yield what the rules find, and what keeps it from loading once its `base` has."""
         findings = list(map(_unless_only_for_want_of_gpu, self.verdict.findings))
+        failures = []
         if self.context.env.system != "osx" and not self.verdict.is_optional and self.verdict.package.inspection:
             failures = self._simulate(base, of_base)
+            if not failures:
+                findings = [finding for finding in findings if not self._is_refuted(finding, base)]
+        errors = errors_in(findings)
+        if failures:
             explained = [finding for finding in findings if finding.code in _ABOUT_LOADING]
-            if failures:
-                fault = as_fault(self._loading_fault(failures, base), *(finding.message for finding in explained))
-                yield self._unless_drifted(fault, base)
-                findings = [finding for finding in findings if finding not in explained]
-            else:
-                refuted = (MISSING, TORCH_MISMATCH) if base and self._is_pairing_a_guess(base) else (MISSING,)
-                findings = [finding for finding in findings if finding.code not in refuted]
-        if errors := errors_in(findings):
-            fault = with_remedies(as_fault(errors[0]), self._remedy(errors[0], base))
-            yield self._unless_drifted(with_consequences(fault, errors[1:]), base)
+            fault = as_fault(self._loading_fault(failures, base), *(finding.message for finding in explained))
+            yield self._with_rest(fault, [error for error in errors if error not in explained], base)
+            findings = [finding for finding in findings if finding not in explained]
+        elif errors:
+            fault = with_remedies(as_fault(errors[0]), self._remedy(base))
+            yield self._with_rest(fault, errors[1:], base)
         yield from (as_fault(finding) for finding in findings if finding.severity != "error")
+
+    def _is_refuted(self, finding: Finding, base: InstalledFramework | None) -> bool:
+        """Tell whether a simulation in which everything loads disproves a finding of the rules."""
+        if finding.code == TORCH_MISMATCH:
+            return base is not None and self._is_pairing_a_guess(base)
+        return finding.code == MISSING and bool(self.verdict.borrows)
 
     def _is_pairing_a_guess(self, base: InstalledFramework) -> bool:
         """Tell whether the symbols of the installed framework, which are read on Linux, say more than its version."""
@@ -118,18 +127,32 @@ class _PackageChecks:
         if self.context.env.system != "linux" or inspection is None or not self.verdict.essential:
             return False
         is_estimated = any(library.is_torch_estimated for library in inspection.libraries)
-        return is_estimated or self.package.is_local_build or base.package.is_local_build
+        return is_estimated or self.verdict.package.is_source or base.package.is_local_build
 
-    def _unless_drifted(self, fault: Fault, base: InstalledFramework | None) -> Fault:
-        names = [self.package.name, *(name.split()[0].partition("=")[0] for name in self.verdict.lacks)]
+    def _with_rest(self, fault: Fault, errors: Sequence[Finding], base: InstalledFramework | None) -> Fault:
+        """Complete a package's one fault with its other errors, and with the rules' advice as the last remedy."""
+        first = first_error(self.verdict.findings)
+        if first and first.fix and not self._lacks_only:
+            fault = with_remedies(replace(fault, remedies=(Remedy(first.fix),)), *fault.remedies)
+        if base and not fault.remedies:
+            fault = with_remedies(fault, makers_build(base))
+        names = [self.package.name, *(re.split(r"[^\w.-]", lacking)[0] for lacking in self.verdict.lacks)]
         if base:
             names.append(base.package.name)
-        return self.context.prefer_restoring_lock(fault, *names)
+        return self.context.prefer_restoring_lock(with_consequences(fault, errors), *names)
 
-    def _remedy(self, error: Finding, base: InstalledFramework | None) -> Remedy | None:
-        if self.verdict.lacks and error.code != "gpu-too-old":
+    @property
+    def _lacks_only(self) -> bool:
+        """Whether the rules find nothing wrong with it that installing what it lacks would not mend."""
+        codes = {finding.code for finding in errors_in(self.verdict.findings)}
+        if not self.context.frameworks:
+            codes.discard(TORCH_MISMATCH)
+        return bool(self.verdict.lacks) and codes <= {MISSING, COMPILER_MISSING, COMPILER_UNFIT}
+
+    def _remedy(self, base: InstalledFramework | None) -> Remedy | None:
+        if self._lacks_only:
             return install_lacking(self.package, self.verdict, self.context)
-        return other_build(self.package, self.verdict, base, self.context)
+        return other_build(self.package, base, self.context)
 
     def _simulate(self, base: InstalledFramework | None, of_base: LoadSimulation | None) -> list[LoadFailure]:
         """Load its essential libraries, open those that it borrows, and return the failures that are certain."""
@@ -200,12 +223,12 @@ class _PackageChecks:
             return self._fault(MISSING, message, failures, find_libraries(copies, context))
         is_linked = any(not failure.late for failure in failures)
         if base and is_linked:
-            return unloadable_fault(package, base, failures, other_build(package, self.verdict, base, context), context)
+            return unloadable_fault(package, base, failures, self._remedy(base), context)
         if first.kind == "missing":
             message = f"{package} needs {names}, which nothing here provides."
-            return self._fault(MISSING, message, failures, install_lacking(package, self.verdict, context))
+            return self._fault(MISSING, message, failures, self._remedy(base))
         message = f"{package} was compiled for a newer {first.name} than this system has."
-        return self._fault("library-too-old", message, failures, other_build(package, self.verdict, base, context))
+        return self._fault("library-too-old", message, failures, other_build(package, base, context))
 
     def _fault(self, code: str, message: str, failures: Sequence[LoadFailure], remedy: Remedy | None) -> Fault:
         severity: Severity = "error"

@@ -10,6 +10,7 @@ from gpuenv._core.gpu_packages.verdicts import PackageVerdict
 from gpuenv._doctor.files.context import DoctorContext
 from gpuenv._doctor.files.installed_frameworks import InstalledFramework
 from gpuenv._doctor.model import Remedy
+from gpuenv._environment.gpu_packages import is_compiled_by_user
 from gpuenv._environment.inventory import InstalledPackage
 
 
@@ -45,9 +46,7 @@ def find_libraries(copies: Sequence[Path], context: DoctorContext) -> Remedy:
     return Remedy(f"Put their folders on {shell.library_path} before Python starts.", (command,))
 
 
-def other_build(
-    package: InstalledPackage, verdict: PackageVerdict | None, base: InstalledFramework | None, context: DoctorContext
-) -> Remedy | None:
+def other_build(package: InstalledPackage, base: InstalledFramework | None, context: DoctorContext) -> Remedy | None:
     """Return the remedy that gets a build of a package which runs here, if a way to one is known."""
     commands = context.commands
     if context.locked_request:
@@ -60,9 +59,10 @@ def other_build(
     if base is None:
         return None
     profile = context.facts.package_profile(package.name, package.version)
-    if not package.is_local_build and not (profile and profile.targets):  # it may have no source on PyPI
-        has_advice = verdict is not None and any(finding.fix for finding in verdict.findings)
-        return None if has_advice else Remedy(f"Install its build for {base}, if its makers offer one.")
+    if not is_compiled_by_user(package, context.facts) and not (
+        profile and profile.targets
+    ):  # it may have no source on PyPI
+        return None
     show_tools = commands.gpuenv("toolchain", "--framework", f"{base.name}=={base.build.version}")
     options = ["--force-reinstall", "--no-deps", "--no-build-isolation", "--no-cache-dir", "--no-binary", package.name]
     source = package.direct_url.address or f"{package.name}=={package.version.partition('+')[0]}"
@@ -70,6 +70,11 @@ def other_build(
         f"Install its wheel for {base}, if its makers offer one, or compile it here. The first command names the tools."
     )
     return Remedy(text, (show_tools, commands.pip_install([*options, source])))
+
+
+def makers_build(base: InstalledFramework) -> Remedy:
+    """Return the remedy of last resort for an extension."""
+    return Remedy(f"Install its build for {base}, if its makers offer one.")
 
 
 def _running_release(package: InstalledPackage, base: InstalledFramework | None, context: DoctorContext) -> str | None:

@@ -29,7 +29,7 @@ from typing import IO, Any, Callable, Dict, List
 
 import loader
 from package_checks import NotTested, ToolMissing
-from runner import SelfTest
+from runner import SelfTest, keep_bytecode
 
 _HERE = Path(__file__).parent
 _SCRIPTS = _HERE / "package_checks"
@@ -114,7 +114,8 @@ class PackageTest(SelfTest):
     def _import(self) -> Dict[str, Any]:
         """Import the package, through its script if it has one."""
         if self.package["script"]:
-            self.script = _after_torch_if_needed(partial(_run_script, self.package["script"]))
+            script = "package_checks.check_" + self.package["script"]
+            self.script = _after_torch_if_needed(partial(importlib.import_module, script))
         elif self.package["module"]:
             _after_torch_if_needed(partial(importlib.import_module, _from_its_root(self.package["module"])))
         return {"module": self.package["module"]}
@@ -141,26 +142,17 @@ class PackageTest(SelfTest):
         return {"missing": missing, "paths": [str(path) for path in paths]}
 
 
-def _run_script(name: str) -> Any:
-    """Import a script without leaving its bytecode among gpuenv's files."""
-    path = _SCRIPTS / f"check_{name}.py"
-    script = sys.modules["_gpuenv_" + path.stem] = type(sys)("_gpuenv_" + path.stem)
-    script.__file__ = str(path)
-    exec(compile(path.read_bytes(), str(path), "exec"), vars(script))
-    return script
-
-
 def _make_way() -> None:
-    """Let the environment's modules have the names that ours have, and let it keep its bytecode as in any run."""
+    """Let the environment's modules have the names that ours have, and see no arguments."""
     sys.path[:] = [folder for folder in sys.path if Path(folder) != _HERE]
     for name in ("loader", "reference", "runner"):
         del sys.modules[name]
-    sys.dont_write_bytecode = bool(os.environ.get("PYTHONDONTWRITEBYTECODE"))
-    del sys.argv[1:]  # some packages read it as they are imported
+    del sys.argv[1:]
 
 
 def main(path: str, mode: str, seconds: str, packages: str) -> None:
     """Test the packages one after another."""
+    keep_bytecode()
     _make_way()
     # A program that a package starts must not keep gpuenv waiting for the end of our output.
     with open(path + ".log", "w") as log:

@@ -26,9 +26,11 @@ and, where they apply:
 
 import importlib
 import json
+import os
 import sys
 import warnings
 from functools import partial
+from importlib.machinery import FileFinder, SourceFileLoader
 from typing import IO, Any, Callable, Dict, Optional, Sequence
 
 import loader
@@ -37,6 +39,21 @@ from reference import difference
 # FFT and Winograd convolutions round differently from a plain sum. A wrong term is off by at least 1.
 TOLERANCE = 0.05
 Check = Callable[[Any], Any]
+
+
+class _UncachedLoader(SourceFileLoader):
+    """Loads a script without leaving its bytecode among gpuenv's files."""
+
+    def set_data(self, path: str, data: Any, *, _mode: int = 0) -> None:
+        """Write nothing."""
+
+
+def keep_bytecode() -> None:
+    """Let the environment keep its bytecode, as in any run. Compiling torch anew in each process takes seconds."""
+    here = os.path.dirname(os.path.abspath(__file__))
+    for folder in (here, os.path.join(here, "package_checks")):
+        sys.path_importer_cache[folder] = FileFinder(folder, (_UncachedLoader, [".py"]))
+    sys.dont_write_bytecode = bool(os.environ.get("PYTHONDONTWRITEBYTECODE"))
 
 
 def compare(check: Check, argument: Optional[int]) -> Optional[float]:
@@ -146,6 +163,7 @@ def nccl(tests: Sequence[SelfTest], gpu: bool) -> None:
 
 def main(path: str, job: str, mode: str, *frameworks: str) -> None:
     """Import the frameworks and, if all of them can be, do the job."""
+    keep_bytecode()
     with open(path, "w", encoding="utf-8") as report:
         tests = [SelfTest(framework, report) for framework in frameworks]
         if all(test.about for test in tests):
