@@ -193,6 +193,14 @@ def test_a_release_is_advised_only_if_the_package_with_its_kernels_runs(judged, 
     assert "No release" in checked.gpu_packages[0].findings[0].fix
 
 
+@pytest.mark.parametrize(
+    ("version", "gpu", "result"),
+    [("2.8.3", "T4", "fails"), ("2.6.3", "12.0", "fails"), ("2.8.3", "12.0", "caveat"), ("2.6.3", "A100", "caveat")],
+)
+def test_a_source_package_is_judged_by_what_it_compiles_for(judged, machine, version, gpu, result):
+    assert judged(f"torch==2.8.0\nflash-attn=={version}", machine(gpu)).gpu_packages[0].result == result
+
+
 def test_a_conda_listing_names_its_cuda_builds(judged):
     rows = [
         "# Name Version Build Channel",

@@ -26,7 +26,9 @@ def judge_unread(known: KnownPackage, environment: Environment) -> PackageVerdic
     findings: list[Finding] = []
     if not known.profile.has_only_optional_kernels:
         findings += judge_pairing(known, (), environment)
-        code = [known.profile.targets] if known.profile.targets else []
+        # Whoever built a wheel with a local version, or a conda package, may have chosen other targets.
+        is_default_build = known.package.manager == "pip" and not known.local.cuda
+        code = [known.profile.targets] if known.profile.targets and is_default_build else []
         if cuda or code:
             findings += judge_on_gpus(known, cuda, code, host, facts.cuda)
         if cuda and "." in cuda and not first_error(findings):
@@ -69,7 +71,7 @@ def _what_is_unread(known: KnownPackage, facts: Facts) -> Finding | None:
     if local.cuda and (local.torch or profile.torch):
         message = f"{known.label} was judged by what its version says. Its GPU code was not read."
         return Finding(PARTLY_JUDGED, "warning", message, READ_ITS_FILES)
-    if profile.targets:
+    if profile.targets and known.package.manager == "pip":
         message = f"{known.label} was judged by what its source compiles for. The outcome depends on how it is built."
         return Finding(PARTLY_JUDGED, "warning", message, "`gpuenv create` builds it, and reads the result.")
     if known.package.is_source:
