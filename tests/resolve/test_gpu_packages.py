@@ -163,7 +163,7 @@ def test_a_wheel_is_read_once_and_one_that_cannot_be_read_is_not_judged(venv_use
     publish(registry, "boost", "1.0")
     registry.wheel("frames", "1.0", files={"frames/_core.so": elf()}, tag=f"py3-none-manylinux_2_17_{MACHINE}")
     first = venv_user("lock", "boost", "frames", *H100)
-    assert (results(first), "Reading" in first.stderr, "of frames" in first.stderr) == ({"boost": "works"}, True, False)
+    assert (results(first), "Reading 1 MB of boost..." in first.stderr) == ({"boost": "works"}, True)
     registry.downloads.clear()
     assert results(venv_user("lock", "boost", "frames", *H100, "--output-dir", "again")) == {"boost": "works"}
     assert registry.downloads == []

@@ -23,7 +23,7 @@ from gpuenv._core.rules import Stack
 from gpuenv._core.rules.audit import audit
 from gpuenv._formats.readers.origins import project_bindings
 from gpuenv._resolve import constraints
-from gpuenv._resolve.candidates import StackCandidate, stack_candidates
+from gpuenv._resolve.candidates import StackCandidate, need_for_frameworks, stack_candidates
 from gpuenv._resolve.extra_packages import Survey
 from gpuenv._resolve.hashes import with_hashes_and_sizes
 from gpuenv._resolve.packages.completing import complete
@@ -88,7 +88,10 @@ def resolve(plan: Plan, among: Sequence[str], resolvers: Resolvers, progress: Ca
             *_source_build_findings(lock, preferred),
         )
         return replace(resolved, lock=_completed(lock, resolvers), findings=findings)
-    raise setbacks.error(request.sources)
+    error = setbacks.error(request.sources)
+    if not isinstance(error, Unfit):
+        error.message = f"{need_for_frameworks(extras.problem.request, request)} {error.message}".strip()
+    raise error
 
 
 def resolve_for_source(
@@ -160,7 +163,7 @@ class _Search:
             tried += 1
             if setbacks.is_known_to_fail(candidate.request, python, builds):
                 continue
-            self.progress(f"Resolving {candidate} for Python {python}")
+            self.progress(f"Resolving {builds[0] if builds else 'all packages'} for Python {python}")
             try:
                 return self._resolve_and_audit(candidate, python)
             except Refused as refusal:

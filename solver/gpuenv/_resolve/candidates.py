@@ -6,9 +6,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from packaging.utils import canonicalize_name
-
-from gpuenv._base.errors import Causes, Refused
+from gpuenv._base.errors import Refused
 from gpuenv._core.model import Build, Finding, parse_version
 from gpuenv._core.plan import Choice, PlanProblem, choices
 from gpuenv._core.plan.explain import conflict
@@ -19,7 +17,7 @@ from gpuenv._resolve import extra_packages
 from gpuenv._resolve.extra_packages import Survey
 from gpuenv._resolve.preferences import choices_near
 from gpuenv._resolve.resolvers import Resolvers
-from gpuenv._resolve.setbacks import Setbacks
+from gpuenv._resolve.setbacks import Setbacks, Unfit
 
 
 @dataclass(frozen=True)
@@ -32,7 +30,7 @@ class StackCandidate:
     floors: tuple[str, ...] = ()  # constraints that keep named packages from going back for these builds' sake
 
     def __str__(self) -> str:
-        return " with ".join(map(str, self.choice.stack.builds)) or "all packages"
+        return " with ".join(map(str, self.choice.stack.builds)) or "The packages"
 
 
 class _SourceGroup(NamedTuple):
@@ -145,9 +143,15 @@ def _source_groups(request: Request, extras: Survey, resolvers: Resolvers) -> li
     return [conda_only, _SourceGroup(wheel_sources, moved, (finding,))]
 
 
+def need_for_frameworks(request: Request, original: Request) -> str:
+    """Return the sentence that says which frameworks the packages have brought in, or nothing if there are none."""
+    brought = [spec.framework for spec in request.frameworks if spec not in original.frameworks]
+    return f"The packages need {', '.join(brought)}." if brought else ""
+
+
 def _extras_conflict(problem: PlanProblem, original: Request) -> Refused:
     """Return the error for extra packages that bring in frameworks for which the host has no solution."""
+    findings = conflict(problem)
+    message = " ".join([need_for_frameworks(problem.request, original), *(finding.message for finding in findings)])
     brought = [spec.framework for spec in problem.request.frameworks if spec not in original.frameworks]
-    reasons = " ".join(finding.message for finding in conflict(problem))
-    causes = Causes(conflicting=tuple(map(canonicalize_name, brought)))
-    return Refused(f"The packages need {', '.join(brought)}. {reasons}", causes=causes)
+    return Unfit(replace(findings[0], message=message.strip()), brought)

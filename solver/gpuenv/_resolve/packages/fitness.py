@@ -83,23 +83,26 @@ class Fitness:
         return sorted(releases(links, None, self.resolvers.as_of), reverse=True)
 
     def exclusions(self, package: PresentPackage, fault: Finding, stack: Stack) -> Iterator[Exclusion]:
-        """Yield the exclusion of a release that failed, and of the others that the database says would.
+        """Yield the exclusion of a release that failed, and of the others that the database says would."""
+        yield Exclusion(package.name, package.version, fault, stack.builds or None)
+        if package.manager == "pip":
+            yield from self.unfit_releases(package.name, stack, is_named=package.is_named)
+
+    def unfit_releases(self, name: str, stack: Stack, *, is_named: bool) -> Iterator[Exclusion]:
+        """Yield an exclusion for each release on the index that fails beside a stack, going by the database.
 
         A release that is not measured counts as the next one that is. Otherwise a resolver would go back to the first
         release about which nothing is known.
         """
-        assert package.version
-        beside = stack.builds or None
-        yield Exclusion(package.name, package.version, fault, beside)
-        if package.manager == "conda":
+        facts = self.resolvers.database
+        if name not in facts.known_packages:
             return
-        rows = measured_releases(package.name, self.resolvers.host.platform, self.resolvers.database)
-        for version in self.listed_versions(package.name):
+        rows = measured_releases(name, self.resolvers.host.platform, facts)
+        for version in self.listed_versions(name):
             later = [row.version for row in rows if parse_version(row.version) >= version]
             for judged in (str(version), *later[-1:]):
-                other = PresentPackage(name=package.name, version=judged, is_named=package.is_named)
-                if reason := self.fault_of(other, stack):
-                    yield Exclusion(package.name, str(version), reason, beside)
+                if reason := self.fault_of(PresentPackage(name=name, version=judged, is_named=is_named), stack):
+                    yield Exclusion(name, str(version), reason, stack.builds or None)
                     break
 
     def running_sibling(self, name: str, above: str, stack: Stack) -> str | None:

@@ -7,12 +7,14 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from gpuenv._base.errors import Causes, Refused
+from gpuenv._core.gpu_packages.one_package import PLACEHOLDER
 from gpuenv._core.lock import Lock
 from gpuenv._core.model import Build, Finding, parse_version
 from gpuenv._core.request import conda_name
 from gpuenv._core.rules import Stack
 from gpuenv._resolve.extra_packages import Survey, capped_by_extras
 from gpuenv._resolve.packages.drafts import Draft
+from gpuenv._resolve.packages.fitness import NO_STACK
 from gpuenv._resolve.packages.limits import Exclusion, Limits
 from gpuenv._resolve.packages.mending import Mender
 from gpuenv._resolve.packages.survey import OTHER_PYTHONS_TRIED
@@ -35,6 +37,11 @@ class HeldBack:
     lock: Lock
     stack: Stack
     limits: Limits
+
+    @property
+    def _exclusions(self) -> Limits:
+        """The survey's limits, without holding any extension at its release."""
+        return Limits(self.survey.limits.exclusions)
 
     def frameworks(self, planned: Sequence[Build]) -> Iterator[Finding]:
         """Yield a note for each requested framework that is older than planned because of the packages."""
@@ -73,14 +80,15 @@ class HeldBack:
 
     def _reason(self, name: str, version: str, later: Sequence[str]) -> _Reason:
         """Find what keeps out the newest release of a package that is not known to fail, or else the newest of all."""
-        limits = self.survey.limits.excluding(self.limits.exclusions)
-        wanted = next((other for other in later if not limits.exclusion_of(name, other)), later[0])
-        if exclusion := limits.exclusion_of(name, wanted):
+        known = Limits((*self.survey.limits.exclusions, *self.limits.exclusions))
+        known = known.excluding(self.mender.drafter.fitness.unfit_releases(name, NO_STACK, is_named=True))
+        wanted = next((other for other in later if not known.exclusion_of(name, other)), later[0])
+        if exclusion := known.exclusion_of(name, wanted):
             return self._by_exclusion(exclusion, name, wanted)
         drafted = next((package.version for package in self.survey.packages if package.key == ("pip", name)), version)
         if parse_version(drafted) > parse_version(version):
             return self._by_stack(drafted)
-        outcome = self.mender.drafter.probe(self.lock.python, self.survey.limits, [f"{name}=={wanted}"])
+        outcome = self.mender.drafter.probe(self.lock.python, self._exclusions, [f"{name}=={wanted}"])
         if isinstance(outcome, Draft):
             return self._by_neighbours(name, wanted, outcome)
         return (
@@ -103,7 +111,7 @@ class HeldBack:
             text = f"{wanted} needs {exclusion.name}. {text}"
         # The rules' advice to use another release has just been followed.
         fix = finding.fix or ""
-        if fix.startswith("Use "):
+        if finding.code == PLACEHOLDER or fix.startswith(("Use ", "No release")):
             fix = fix.partition(" Or: ")[2]
         return _Reason(text, fix or None)
 
@@ -131,7 +139,7 @@ class HeldBack:
 
     def _by_system(self, name: str, wanted: str, causes: Causes) -> _Reason | None:
         """Blame the glibc or the Python, if another would do."""
-        drafter, limits, bounds = self.mender.drafter, self.survey.limits, [f"{name}=={wanted}"]
+        drafter, limits, bounds = self.mender.drafter, self._exclusions, [f"{name}=={wanted}"]
         host = drafter.resolvers.host
         if causes.no_wheel and (glibc := drafter.glibc_needed(self.lock.python, Limits(), bounds)):
             if "glibc" in host.assumed:
@@ -154,11 +162,13 @@ class HeldBack:
         unlimited = self.mender.drafter.probe(self.lock.python, Limits(), [f"{name}=={wanted}"])
         if isinstance(unlimited, Refused):
             return None
+        found = []
         for other in reversed(causes.conflicting):
             version = unlimited.version(other)
             if other != name and version and (exclusion := limits.exclusion_of(other, version)):
-                return self._by_exclusion(exclusion._replace(version=version), name, wanted)
-        return None
+                found.append(exclusion._replace(version=version))
+        found.sort(key=lambda exclusion: exclusion.reason is None)  # a framework may only have followed a package
+        return self._by_exclusion(found[0], name, wanted) if found else None
 
     def _by_requirements(self, name: str, wanted: str, causes: Causes) -> _Reason:
         """Blame a pin, another named package or a missing wheel, by the packages that the resolver names."""

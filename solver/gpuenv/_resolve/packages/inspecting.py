@@ -95,15 +95,17 @@ class WheelInspections:
         self._progress(f"Looking for GPU code in {len(wheels)} {'wheel' if len(wheels) == 1 else 'wheels'}")
         with closing(HttpClient(pip_settings())) as client:
             costs = map_in_threads(lambda pair: self._cost(*pair, client), wheels, _AT_ONCE)
-            affordable = []
+            affordable, budget = [], self._budget
             for (package, _), cost in zip(wheels, costs, strict=True):
                 if cost is None:
                     continue
                 self._unread.add(file_name(package.url))
                 if cost <= min(WHEEL_BUDGET, self._budget):
                     self._budget -= cost
-                    self._progress(f"Reading {ceil(cost / _MB)} MB of {package.name} {package.version}")
                     affordable.append(package)
+            if affordable:
+                names = ", ".join(package.name for package in affordable)
+                self._progress(f"Reading {ceil((budget - self._budget) / _MB)} MB of {names}")
             map_in_threads(lambda package: self._read_wheel(package, client), affordable, _AT_ONCE)
 
     def _link(self, package: Package) -> Link:

@@ -69,7 +69,7 @@ def _first_draft(drafter: Drafter, pythons: Sequence[str]) -> Draft:
             refusals.append(refusal)
             if refusal.causes.has_missing_package:
                 break
-    first = refusals[0]
+    first = refusals[-1] if refusals[-1].causes.has_missing_package else refusals[0]
     if any(refusal.causes.no_wheel for refusal in refusals) and not first.causes.has_missing_package:
         for python in pythons[:OTHER_PYTHONS_TRIED]:
             if glibc := drafter.glibc_needed(python, Limits()):
