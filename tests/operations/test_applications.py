@@ -1,5 +1,9 @@
 """Requests that start from a package and may name no framework, against the loopback registry."""
 
+from gpuenv._core.lock import Lock, Package
+from gpuenv._core.model import Capability, Gpu, Host
+from gpuenv._core.request import Request
+from gpuenv._formats.lock.condalock import render_lock
 from rig.registry import PYTHON
 from rig.world import H100, TORCH
 
@@ -33,3 +37,17 @@ def test_a_package_that_pypi_lacks_comes_from_conda_and_a_misspelt_one_is_named(
     assert mamba_user("lock", "--check", "msgpack-python", "aiohttp", *OF_RIG).data["verdict"] == "works"
     refused = mamba_user("lock", "bitsandbites", *H100, *OF_RIG, "--force", status=1)
     assert refused.text == "Neither conda nor PyPI has bitsandbites. Did you mean bitsandbytes?"
+
+
+def test_an_export_leads_a_package_to_the_library_that_it_borrows(cli, tmp_path):
+    host = Host("linux-64", "2.35", driver="580.95.05", cuda="13.0", gpus=(Gpu("A100", Capability(8, 0)),))
+    wheels = [
+        Package(name, version, "pip", f"https://example.org/{name}.whl", "a" * 64)
+        for name, version in (("ctranslate2", "4.9.5"), ("nvidia-cublas-cu12", "12.9.3.13"))
+    ]
+    lock = Lock("linux-64", "3.12", tuple(wheels), request=Request((), pip=("ctranslate2",)), hosts=(host,))
+    path = tmp_path / "conda-lock.yml"
+    path.write_text(render_lock(lock))
+    assert "ENV LD_LIBRARY_PATH=" in cli("export", "dockerfile", "--file", str(path))[1]["text"]
+    (caveat,) = cli("export", "requirements", "--file", str(path))[1]["findings"]
+    assert (caveat["code"], caveat["message"].split()[0]) == ("export-partial", "ctranslate2")

@@ -16,6 +16,7 @@ from gpuenv._formats.lock import export_checksums as checksums
 from gpuenv._formats.lock import exports
 from gpuenv._formats.lock.files import keep_copy, write_together
 from gpuenv._host.machine import local_platform
+from gpuenv._operations.audit import judged_packages
 from gpuenv._operations.context import Context
 from gpuenv._operations.lock_paths import lock_for, open_lock
 
@@ -45,7 +46,10 @@ def export(file: str, form: str, platform: str | None, context: Context) -> Expo
     lock_file = open_lock(file)
     lock = lock_for(lock_file, platform or _default_platform(lock_file.platforms, form))
     stack, _ = audit(lock, verifiable_frameworks(database), Host(lock.platform), database)
-    exported = _WRITERS[form](lock, [runtime_requirements(build, database) for build in stack.builds])
+    verdicts = judged_packages(lock, stack, lock.hosts[0], database) if lock.hosts else []
+    # An extension of torch finds the libraries that torch has loaded.
+    borrowers = [verdict.package.name for verdict in verdicts if verdict.borrows and verdict.torch is None]
+    exported = _WRITERS[form](lock, [runtime_requirements(build, database) for build in stack.builds], borrowers)
     return ExportResult(platform=lock.platform, text=checksums.with_checksum(exported.text), findings=exported.findings)
 
 

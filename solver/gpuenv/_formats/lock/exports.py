@@ -1,6 +1,7 @@
 """Writing a lock in the forms that other tools take: pip's requirements, conda's explicit list and a Dockerfile.
 
-Each exporter takes the lock and `needs`, what its frameworks need at run time beyond their packages.
+Each exporter takes the lock and `needs`, what its frameworks need at run time beyond their packages, and
+`borrowers`, the packages that open NVIDIA's libraries by name and cannot find them by themselves.
 """
 
 from __future__ import annotations
@@ -47,10 +48,13 @@ def _secrets_caveat(packages: Sequence[Package], advice: str = "Set them where y
     return [f"Some addresses take a secret from these variables: {', '.join(variables)}. {advice}."]
 
 
-def _paths_caveat(needs: Sequence[RuntimeRequirements]) -> list[str]:
+def _paths_caveat(needs: Sequence[RuntimeRequirements], borrowers: Sequence[str]) -> list[str]:
+    caveats = []
     if any(need.toolkit or need.modules for need in needs):
-        return ["The frameworks also need paths that only create --file and the Dockerfile set up."]
-    return []
+        caveats.append("The frameworks also need paths that only create --file and the Dockerfile set up.")
+    for name in borrowers:
+        caveats.append(f"{name} finds its CUDA libraries by paths that only create --file and the Dockerfile set up.")
+    return caveats
 
 
 def _explicit_lines(lock: Lock) -> list[str]:
@@ -90,7 +94,7 @@ def _build_arguments(package: Package) -> str:
     return re.sub(r"\$\{\w+\}", lambda placeholder: f"""'"{placeholder[0]}"'""", shlex.join(words))
 
 
-def requirements(lock: Lock, needs: Sequence[RuntimeRequirements]) -> Export:
+def requirements(lock: Lock, needs: Sequence[RuntimeRequirements], borrowers: Sequence[str] = ()) -> Export:
     """Export the PyPI packages as a requirements file with hashes."""
     if not lock.of("pip"):
         raise InputError("The lock has no PyPI packages.", "Export it as explicit, or lock with --venv.")
@@ -107,10 +111,10 @@ def requirements(lock: Lock, needs: Sequence[RuntimeRequirements]) -> Export:
         caveats.append("The lock's conda packages must be there first: export them as explicit.")
     if last:
         caveats.append(f"Run the header's further commands for {', '.join(package.name for package in last)}.")
-    return _export(lines, [*caveats, *_secrets_caveat(lock.of("pip")), *_paths_caveat(needs)])
+    return _export(lines, [*caveats, *_secrets_caveat(lock.of("pip")), *_paths_caveat(needs, borrowers)])
 
 
-def explicit(lock: Lock, needs: Sequence[RuntimeRequirements]) -> Export:
+def explicit(lock: Lock, needs: Sequence[RuntimeRequirements], borrowers: Sequence[str] = ()) -> Export:
     """Export the conda packages as an explicit list of addresses."""
     if lock.is_venv:
         raise InputError("The lock has no conda packages.", "Export it as requirements.")
@@ -122,13 +126,13 @@ def explicit(lock: Lock, needs: Sequence[RuntimeRequirements]) -> Export:
     caveats = []
     if wheels := lock.of("pip"):
         caveats.append(f"This list cannot hold the lock's {len(wheels)} PyPI packages: export those as requirements.")
-    return _export(lines, [*caveats, *_secrets_caveat(lock.of("conda")), *_paths_caveat(needs)])
+    return _export(lines, [*caveats, *_secrets_caveat(lock.of("conda")), *_paths_caveat(needs, borrowers)])
 
 
 # ---- The Dockerfile
 
 
-def dockerfile(lock: Lock, needs: Sequence[RuntimeRequirements]) -> Export:
+def dockerfile(lock: Lock, needs: Sequence[RuntimeRequirements], borrowers: Sequence[str] = ()) -> Export:
     """Export the whole lock as a Dockerfile. Nothing is solved and no GPU is asked for while it builds."""
     if lock.platform not in _ARCHITECTURES:
         raise InputError(f"A Dockerfile takes a lock for Linux, and this is for {lock.platform}.")
@@ -141,7 +145,7 @@ def dockerfile(lock: Lock, needs: Sequence[RuntimeRequirements]) -> Export:
         *_system_package_steps(lock),
         *_environment_steps(lock),
         *_wheel_steps(lock),
-        *_toolkit_steps(lock, needs),
+        *_toolkit_steps(lock, needs, borrowers),
         *_alias_module_steps(lock, needs),
         *_source_steps(lock),
         "ENV NVIDIA_VISIBLE_DEVICES=all NVIDIA_DRIVER_CAPABILITIES=compute,utility",
@@ -205,9 +209,9 @@ def _wheel_steps(lock: Lock) -> list[str]:
     return [_run_step(write, f"{_PIP_INSTALL} --require-hashes -r /tmp/requirements.txt")]
 
 
-def _toolkit_steps(lock: Lock, needs: Sequence[RuntimeRequirements]) -> list[str]:
-    """Gather CUDA's libraries in one folder and point the frameworks at it, as activating an environment does."""
-    if not any(need.toolkit for need in needs):
+def _toolkit_steps(lock: Lock, needs: Sequence[RuntimeRequirements], borrowers: Sequence[str]) -> list[str]:
+    """Gather CUDA's libraries in one folder and point the packages at it, as activating an environment does."""
+    if not borrowers and not any(need.toolkit for need in needs):
         return []
     commands = [f"mkdir -p {_TOOLKIT}/lib {_TOOLKIT}/nvvm/libdevice"]
     if any(package.key == ("conda", CONDA_TOOLKIT) for package in lock.packages):
