@@ -154,7 +154,12 @@ def test_a_word_that_is_no_package_gets_the_next_step(word, fix):
 
 @pytest.mark.parametrize(
     ("words", "name"),
-    [("torch timm", "torch"), ("Faster_Whisper>=1", "faster-whisper"), ("d c b a ipykernel", "a-b-c"), (".", "gpuenv")],
+    [
+        ("torch timm", "torch"),
+        ("Faster_Whisper>=1", "faster-whisper"),
+        ("d c b a ipykernel", "a-b-c"),
+        ("git+https://example.org/me/My_Tool.git", "my-tool"),
+    ],
 )
 def test_an_environment_is_named_after_its_frameworks_or_else_its_packages(words, name):
     assert request(*words.split()).default_name == name

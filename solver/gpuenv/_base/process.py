@@ -10,7 +10,7 @@ import sys
 import tempfile
 import weakref
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -23,6 +23,7 @@ EnvironmentChanges = Mapping[str, str | None]  # to the environment; None remove
 OnLine = Callable[[str], None]  # takes one line of a tool's output
 _SET_QUOTA_AND_TERMINATE = 0x101  # the rights over a process that adding it to a job takes
 _LINES_KEPT = 5000
+_SECONDS_TO_CLEAN_UP = 0.25  # as long as `Popen.wait` allows after an interrupt
 _TERMINAL_CODE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")  # colours, which a setting can force on a pipe too
 _inherited_descriptors: list[int] = []
 
@@ -176,10 +177,21 @@ def stream(command: Command, env: EnvironmentChanges, on_line: OnLine) -> Proces
     with _running(command, env, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as process:
         assert process.stdin and process.stdout
         process.stdin.close()
-        for data in process.stdout:
-            for line in _TERMINAL_CODE.sub("", _decode(data)).splitlines():
-                if line.strip():
-                    last_lines.append(redact(line.rstrip()))
-                    on_line(last_lines[-1])
+        try:
+            for line in _output_lines(process.stdout):
+                last_lines.append(line)
+                on_line(line)
+        except KeyboardInterrupt:
+            with suppress(subprocess.TimeoutExpired):  # a terminal's Ctrl-C reaches the tool too
+                process.wait(_SECONDS_TO_CLEAN_UP)
+            raise
         process.wait()
     return ProcessResult(process.returncode, "", "\n".join(last_lines))
+
+
+def _output_lines(pipe: Iterable[bytes]) -> Iterator[str]:
+    """Yield the lines that a child prints, without credentials, colours and blank lines."""
+    for data in pipe:
+        for line in _TERMINAL_CODE.sub("", _decode(data)).splitlines():
+            if line.strip():
+                yield redact(line.rstrip())

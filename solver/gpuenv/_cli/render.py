@@ -147,6 +147,10 @@ def live_step(step: str) -> Iterator[Callable[[str], None]]:
     updater.start()
     try:
         yield set_state
+    except KeyboardInterrupt:
+        with suppress(OSError):
+            print(file=sys.stderr)  # past the terminal's ^C
+        raise
     finally:
         has_ended.set()
         updater.join()

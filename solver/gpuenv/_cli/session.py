@@ -22,6 +22,11 @@ if TYPE_CHECKING:
 _SEVERITIES = ("error", "warning", "info")
 
 
+def _importance(finding: Finding) -> tuple[int, bool]:
+    """Return the key that sorts findings by severity. Why something is not at its newest leads the notes."""
+    return _SEVERITIES.index(finding.severity), finding.code != "held-back"
+
+
 class _Declined(GpuenvError):
     code = "declined"
 
@@ -105,4 +110,4 @@ class Session:
     def finish(self, report: Report) -> Report:
         """Add the run's notes and the database's warnings to a report, and put the gravest findings first."""
         findings = dict.fromkeys([*report.findings, *self.notes, *self.database.warnings])
-        return replace(report, findings=sorted(findings, key=lambda finding: _SEVERITIES.index(finding.severity)))
+        return replace(report, findings=sorted(findings, key=_importance))

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 INSTALLABLE_SOURCES = tuple(source for source in SOURCES if source != "nuget")
 KERNEL_PACKAGE = "ipykernel"  # what --kernel adds
 _PACKAGES_IN_NAME = 3
+_LAST_PART_OF_PLACE = r"/([A-Za-z]\w*(?:-[A-Za-z]\w*)*)[^/]*/?$"  # of a folder, a repository or an sdist
 _SOURCE_SPELLINGS = {"conda-forge": "conda", "pip": "pypi", "torch": "pytorch"}
 # A name, perhaps with extras, which say nothing about the release.
 _FRAMEWORK_SPEC = re.compile(r"(?P<name>[A-Za-z0-9][A-Za-z0-9._-]*)\s*(?:\[[^\]=]*\])?\s*(?P<version>.*)", re.DOTALL)
@@ -87,7 +88,11 @@ class Request:
         """Return the name that its environment gets unless the user gives one: its frameworks, or else its packages."""
         names = [spec.framework for spec in self.frameworks]
         if not names:
-            names = [name for name in self.package_names if name != KERNEL_PACKAGE][:_PACKAGES_IN_NAME]
+            names = [name for name in self.package_names if name != KERNEL_PACKAGE]
+            for location in self.code:
+                if not location.name and (found := re.search(_LAST_PART_OF_PLACE, location.address)):
+                    names.append(canonical_name(found[1]))
+            names = names[:_PACKAGES_IN_NAME]
         return "-".join(names) or "gpuenv"
 
     @property

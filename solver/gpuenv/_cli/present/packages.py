@@ -8,10 +8,11 @@ from typing import Any
 from gpuenv._base.text import some_of
 from gpuenv._cli.report import Line
 from gpuenv._core.gpu_packages.verdicts import PackageVerdict
-from gpuenv._core.lock import Lock
+from gpuenv._core.lock import Lock, Package
 from gpuenv._core.model import canonical_name
 
 _LABEL = "Package"
+_MOST_ON_OWN_LINES = 4
 _PLAIN_PACKAGES_SHOWN = 12  # a file may name hundreds
 
 
@@ -32,16 +33,24 @@ def package_json(verdict: PackageVerdict) -> dict[str, Any]:
 
 
 def package_lines(verdicts: Sequence[PackageVerdict], lock: Lock | None) -> list[Line]:
-    """List the named packages, then the GPU packages that came with them. Those that fare alike share a line."""
+    """List the named packages, then the GPU packages that came with them. Of many, those alike share a line."""
     lines = [_verdict_line([verdict]) for verdict in verdicts if verdict.package.is_named]
-    if lock and (plain := _other_named_packages(lock, verdicts)):
-        shown = some_of(plain, _PLAIN_PACKAGES_SHOWN)
-        lines.append((_LABEL, f"{shown}: no GPU code of {'its' if len(plain) == 1 else 'their'} own"))
+    others = _other_named_packages(lock, verdicts) if lock else []
+    if built := [package for package in others if package.source]:
+        lines.append((_LABEL, f"{_releases(built)}: from source"))
+    if plain := [package for package in others if not package.source]:
+        lines.append((_LABEL, f"{_releases(plain)}: no GPU code of {'its' if len(plain) == 1 else 'their'} own"))
+    brought = [verdict for verdict in verdicts if not verdict.package.is_named]
+    if len(brought) <= _MOST_ON_OWN_LINES:
+        return lines + [_verdict_line([verdict]) for verdict in brought]
     by_result: dict[str, list[PackageVerdict]] = {}
-    for verdict in verdicts:
-        if not verdict.package.is_named:
-            by_result.setdefault(_result_text(verdict), []).append(verdict)
-    return [*lines, *map(_verdict_line, by_result.values())]
+    for verdict in brought:
+        by_result.setdefault(_result_text(verdict), []).append(verdict)
+    return lines + [_verdict_line(alike) for alike in by_result.values()]
+
+
+def _releases(packages: Sequence[Package]) -> str:
+    return some_of([f"{package.name} {package.version}" for package in packages], _PLAIN_PACKAGES_SHOWN)
 
 
 def _result_text(verdict: PackageVerdict) -> str:
@@ -57,16 +66,16 @@ def _verdict_line(alike: Sequence[PackageVerdict]) -> Line:
     return _LABEL, f"{releases}: {_result_text(alike[0])}"
 
 
-def _other_named_packages(lock: Lock, verdicts: Sequence[PackageVerdict]) -> list[str]:
-    """Return the releases of the packages that a lock's request names, and that have no verdict."""
+def _other_named_packages(lock: Lock, verdicts: Sequence[PackageVerdict]) -> list[Package]:
+    """Return the packages that a lock's request names, and that have no verdict."""
     if lock.request is None:
         return []
     named = set(lock.request.package_names)
     judged = {verdict.package.name for verdict in verdicts}
-    releases = {}
+    found = {}
     for package in lock.packages:
         name = canonical_name(package.name)
         is_named = name in named or (package.source is not None and package.source.asked in lock.request.code)
         if is_named and name not in judged:
-            releases[name] = f"{package.name} {package.version}"
-    return [releases[name] for name in sorted(releases)]
+            found[name] = package
+    return [found[name] for name in sorted(found)]

@@ -67,15 +67,11 @@ class PackageSearch:
 
     @cached_property
     def with_torch(self) -> PlanProblem:
-        """The problem with torch among its frameworks. One that only a wheel asks for is a wheel too."""
-        request = self.problem.request
-        if any(spec.framework == TORCH for spec in request.frameworks):
+        """The problem with torch among its frameworks."""
+        specs = self.problem.request.frameworks
+        if any(spec.framework == TORCH for spec in specs):
             return self.problem
-        sources = request.sources
-        if not request.frameworks:
-            sources = tuple(source for source in sources if source != "conda") or sources
-        frameworks = (*request.frameworks, FrameworkSpec(TORCH))
-        return self.problem.for_request(replace(request, frameworks=frameworks, sources=sources))
+        return self.problem.for_frameworks([*specs, FrameworkSpec(TORCH)])
 
     @cached_property
     def torches(self) -> tuple[Build, ...]:
@@ -169,6 +165,9 @@ class PackageSearch:
                 torches = [torch for torch in torches if matches(torch.version, release.verdict.torch or "")]
                 torches = [torch for torch in torches if self._runs_with(package, torch)]
             users = (*partial.torch_users, package) if len(torches) < len(before) else partial.torch_users
+            if package.inspection and any(library.torch is not None for library in package.inspection.libraries):
+                # A wheel's extension was built against a wheel of torch, so conda's is the last resort.
+                torches = [torch for torch in torches if torch.source != "conda"] or torches
             longer = replace(longer, torches=tuple(torches), torch_users=users)
         return longer if longer.pythons and longer.torches != () else None
 

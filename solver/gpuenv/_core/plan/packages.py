@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 from packaging.requirements import Requirement
 
-from gpuenv._base.text import some_of
 from gpuenv._core.fleet import change_each
 from gpuenv._core.gpu_packages.compilers import COMPILER_MISSING
 from gpuenv._core.gpu_packages.environment import TORCH, Environment, nvidia_wheels
@@ -22,6 +21,7 @@ from gpuenv._core.gpu_packages.verdicts import PackageVerdict, PresentPackage
 from gpuenv._core.markers import marker_environment
 from gpuenv._core.model import Finding, canonical_name, first_error, major, matches, parse_version
 from gpuenv._core.nvidia.driver import is_older
+from gpuenv._core.plan.explain import conflict
 from gpuenv._core.plan.package_search import PackageChoice, PackageSearch, WantedPackage
 from gpuenv._core.plan.planner import Plan
 from gpuenv._core.plan.search import PlanProblem
@@ -57,6 +57,7 @@ def with_packages(planned: Plan) -> PackagePlan:
     stack = found.choice.stack
     verdicts, additions = _judged([*found.packages, *others], stack, problem)
     notes = [*_packages_held_back(search, wanted, found), *_torch_held_back(planned, found), *additions]
+    notes += _for_other_platforms(wanted, problem)
     notes += _left_to_lock(problem.request, verdicts, stack)
     choice = replace(found.choice, findings=(*found.choice.findings, *findings_of(verdicts), *notes))
     if stack.builds == planned.choice.stack.builds and not found.torch_users:
@@ -117,8 +118,18 @@ def _left_to_lock(request: Request, verdicts: Sequence[PackageVerdict], stack: S
     names += [location.address for location in request.code if not location.name]
     if not names:
         return
-    message = f"`lock` will resolve and judge {some_of(names)}: `plan` stays offline."
+    message = f"`lock` will resolve and judge {', '.join(names)}: `plan` stays offline."
     yield Finding(NOT_RESOLVED, "info" if verdicts or stack.builds else "warning", message)
+
+
+def _for_other_platforms(wanted: Sequence[WantedPackage], problem: PlanProblem) -> Iterator[Finding]:
+    """Name the packages whose known builds are all for other platforms. `lock` may still find source code."""
+    host = problem.host
+    for package in wanted:
+        platforms = sorted({row.platform for row in problem.facts.inspections(package.name)})
+        if host.gpus and platforms and host.platform not in platforms:
+            message = f"The database has builds of {package.name} for {', '.join(platforms)}, not {host.platform}."
+            yield Finding("platform-unsupported", "warning", message)
 
 
 def _packages_held_back(
@@ -191,6 +202,11 @@ def _verdicts_on(search: PackageSearch, wanted: WantedPackage, row: Inspection) 
 def _why_no_release(search: PackageSearch, wanted: WantedPackage) -> tuple[list[PackageVerdict], Finding]:
     """Explain a package that cannot be chosen even by itself. Return the verdict on its newest release too."""
     rows = search.measured(wanted)
+    newest = PresentPackage(name=wanted.name, version=rows[0].version if rows else wanted.pin)
+    known = identify(newest, search.problem.host.platform, search.problem.facts)
+    if TORCH in known.dependencies and not search.torches:
+        reason = conflict(search.with_torch)[0]
+        return [], replace(reason, message=f"{wanted.name} needs torch. {reason.message}")
     if not rows:
         message = f"No build that runs here meets what {wanted.name} needs of torch or of the package with its kernels."
         return [], Finding("package-conflict", "error", message)
@@ -209,7 +225,7 @@ def _refusal(planned: Plan, search: PackageSearch, wanted: Sequence[WantedPackag
     if unfit := next((package for package in wanted if not search.best([package])), None):
         verdicts, reason = _why_no_release(search, unfit)
     else:
-        message = f"No measured releases of {some_of([package.name for package in wanted])} go together here."
+        message = f"No measured releases of {', '.join(package.name for package in wanted)} go together here."
         verdicts, reason = [], Finding("package-conflict", "error", message)
     refusal = replace(planned, choice=None, context=(reason, *planned.context), passed_over=(), unlocks=())
     return PackagePlan(refusal, verdicts)
