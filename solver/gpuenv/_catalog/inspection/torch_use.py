@@ -28,8 +28,6 @@ _CXX_SYMBOL = re.compile(
 )
 _NEW_ABI = re.compile(rb"7__cxx11|B5cxx11")
 _OLD_STRING = re.compile(rb"(?<=[RKPEINO_])Ss")  # how std::string is spelt before the C++11 ABI
-# A wheel may be built against a release candidate, and uploaded just before that torch.
-_LEAD = timedelta(days=1)
 
 Abi = Literal["cxx11", "pre-cxx11"]
 
@@ -148,9 +146,8 @@ def _allowed(candidates: Sequence[TorchSymbols], declared: SpecifierSet) -> Sequ
 
 
 def _newest_on(uploaded: str, candidates: Sequence[TorchSymbols]) -> TorchSymbols:
-    """Return the newest minor that was out on a day, or else the first that came after it."""
-    last_day = (date.fromisoformat(uploaded) + _LEAD).isoformat()
-    out = [torch for torch in candidates if torch.released <= last_day]
+    """Return the newest minor that was out on a day, or else the next, whose release candidate may have been."""
+    out = [torch for torch in candidates if torch.released <= uploaded]
     return out[-1] if out else candidates[0]
 
 
