@@ -42,7 +42,9 @@ def test_a_package_that_pypi_lacks_comes_from_conda_and_a_misspelt_one_is_named(
 def test_an_export_leads_a_package_to_the_library_that_it_borrows(cli, tmp_path):
     host = Host("linux-64", "2.35", driver="580.95.05", cuda="13.0", gpus=(Gpu("A100", Capability(8, 0)),))
     wheels = [
-        Package(name, version, "pip", f"https://example.org/{name}.whl", "a" * 64)
+        Package(
+            name, version, "pip", f"https://example.org/{name.replace('-', '_')}-{version}-py3-none-any.whl", "a" * 64
+        )
         for name, version in (("ctranslate2", "4.9.5"), ("nvidia-cublas-cu12", "12.9.3.13"))
     ]
     lock = Lock("linux-64", "3.12", tuple(wheels), request=Request((), pip=("ctranslate2",)), hosts=(host,))
