@@ -76,6 +76,7 @@ def with_rows(tmp_path, rows):
         (listed("pandas", "3.0.0", file_name="pandas-3.0.0-cp313-cp313-manylinux_2_28_x86_64.whl"), False),
         (listed("lit", "1.0", file_name="lit-1.0-py3-none-any.whl", requires=("torch",)), False),
         (listed("gpu-monitor", "1.0", file_name="gpu_monitor-1.0-py3-none-any.whl"), False),
+        (listed("cuda-pathfinder", "1.10.2"), False),
         (listed("nvidia-ml-py", "13.0"), False),
         (listed("nvidia-cublas-cu12", "12.9.3.13"), False),
         (listed("cuda-bindings", "13.0.3", requires=("cuda-pathfinder",)), False),
@@ -296,7 +297,9 @@ def test_a_dependency_that_a_package_works_without_only_warns(tmp_path):
     facts = with_rows(tmp_path, 'names = ["server"]\ngpu_code = false\nkernels_in = ["core"]')
     server = listed("server", "1.0", requires=("core", "hopper"))
     core, hopper = wheel(library("core.so"), name="core"), wheel(library("hopper.so", "90a"), name="hopper")
-    assert judge(hopper, server, core, facts=facts).result == "caveat"
+    assert [finding.severity for finding in judge(hopper, server, core, facts=facts).findings] == ["info"]
+    broken = wheel(library("hopper.so", cuda="13.0"), name="hopper")
+    assert judge(broken, server, core, facts=facts, on=host(driver="570.26")).result == "caveat"
     assert judge(replace(hopper, is_named=True), server, core, facts=facts).result == "fails"
     assert judge(server, core, hopper, facts=facts).result == "works"
     assert faults(judge(server, core, hopper, facts=facts, on=host("6.0"))) == {("kernels-missing", "error")}

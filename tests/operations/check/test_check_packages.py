@@ -215,7 +215,7 @@ def test_a_cpu_framework_beside_a_gpu_package_in_a_listing_is_no_fault(judged):
     pins = {"faster-whisper": "1.2.1", "ctranslate2": "4.9.5", "onnxruntime": "1.22.0"}
     rows = "".join(f"{name} {version} pypi_0 pypi\n" for name, version in pins.items())
     checked = judged("# packages in environment at /env:\n#\n# Name Version Build Channel\n" + rows)
-    assert verdict_of(checked.findings) == "caveat"
+    assert [finding.severity for finding in checked.findings if finding.code == "cpu-build"] == ["info"]
 
 
 def test_each_machine_of_a_fleet_is_judged(judged, machine):

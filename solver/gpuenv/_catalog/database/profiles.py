@@ -72,6 +72,8 @@ class _PackageRow(CitedRow):
     on_torch_index: bool | None = None
     brings: tuple[RequirementText, ...] | None = None
     kernels_in: tuple[_Name, ...] | None = None
+    works_without: tuple[_Name, ...] | None = None
+    cpu_frameworks: tuple[_Name, ...] | None = None
     serves: str | None = None
     compiler: Compiler | None = None
     compiler_cuda: tuple[MinorVersion, ...] | None = None

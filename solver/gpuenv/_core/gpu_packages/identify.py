@@ -64,7 +64,7 @@ class KnownPackage:
     @property
     def dependencies(self) -> set[str]:
         """The names of the packages that it is known to depend on."""
-        return {*self.package.requires, *(name for name, _ in self.requirements)}
+        return {*self.package.requires, *self.profile.works_without, *(name for name, _ in self.requirements)}
 
 
 def present_packages(lock: Lock) -> list[PresentPackage]:

@@ -44,9 +44,9 @@ def judge_packages(
         if entry.profile.serves:
             verdict = _as_optional(verdict, f"This concerns {entry.profile.serves}.")
         elif entry.name in optional:
-            verdict = _as_optional(verdict, f"It is optional for {optional[entry.name]}.")
-            if entry.inspection and not any(library.code for library in entry.inspection.libraries):
-                verdict = replace(verdict, findings=tuple(replace(f, severity="info") for f in verdict.findings))
+            verdict = _as_optional(
+                _without_unused_kernels(entry, verdict), f"It is optional for {optional[entry.name]}."
+            )
         else:
             verdict = _with_advice(entry, verdict, environment)
         if entry.name in clashes:
@@ -141,6 +141,15 @@ def _with_advice(known: KnownPackage, verdict: PackageVerdict, environment: Envi
         return verdict
     mended = replace(error, fix=f"{advice} Or {error.fix[0].lower()}{error.fix[1:]}" if error.fix else advice)
     return replace(verdict, findings=tuple(mended if finding is error else finding for finding in verdict.findings))
+
+
+def _without_unused_kernels(known: KnownPackage, verdict: PackageVerdict) -> PackageVerdict:
+    """Make mere notes of an optional package's faults, where it is for other GPUs or has no GPU code at all."""
+    has_no_code = known.inspection is not None and not any(library.code for library in known.inspection.libraries)
+    if not has_no_code and not any(finding.code in ("gpu-too-old", "gpu-too-new") for finding in verdict.findings):
+        return verdict
+    notes = [Finding("optional-kernels", "info", f"{f.message} The package is optional.") for f in verdict.findings]
+    return replace(verdict, findings=tuple(notes))
 
 
 def _as_optional(verdict: PackageVerdict, reason: str) -> PackageVerdict:

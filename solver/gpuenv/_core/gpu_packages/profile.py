@@ -58,6 +58,8 @@ class PackageProfile:
     brings: tuple[str, ...] = ()  # its requirements on frameworks and GPU packages, for a release that is not measured
     # The packages that it cannot work without. If these are given, its other dependencies are optional.
     kernels_in: tuple[str, ...] | None = None
+    works_without: tuple[str, ...] = ()  # some of those others, since a lock does not say what brought a wheel
+    cpu_frameworks: tuple[str, ...] = ()  # the frameworks whose CPU build it requires
     serves: str | None = None  # the one feature of a framework that it is installed for
 
     compiler: Compiler | None = None  # the one that it runs on the user's machine

@@ -125,7 +125,7 @@ def _nothing_to_judge_error(question: Question, manifest: Manifest, database: Da
 def _without_incidental(
     prediction: Prediction, packages: Sequence[PresentPackage], host: Host, database: Database
 ) -> tuple[Prediction, list[Finding]]:
-    """Take out the CPU frameworks that other packages brought in, and return a warning for each.
+    """Take out the CPU frameworks that other packages brought in, and return a finding for each.
 
     A file that lists every package does not say which were asked for. In any other file, all were.
     """
@@ -140,7 +140,9 @@ def _without_incidental(
         name = offer.wanted.framework.name
         is_cpu = builds[name].is_cpu if name in builds else offer.is_cpu_only
         if is_cpu and is_incidental(name, database, requested=(), on_gpu=on_gpu, gpu_packages=gpu_packages):
-            warnings.append(Finding("cpu-build", "warning", f"{offer.wanted.label} runs on the CPU only."))
+            is_intended = any(name in package.profile.cpu_frameworks for package in gpu_packages)
+            message = f"{offer.wanted.label} runs on the CPU only."
+            warnings.append(Finding("cpu-build", "info" if is_intended else "warning", message))
         else:
             offers.append(offer)
     kept = {offer.wanted.framework.name for offer in offers}
