@@ -65,7 +65,7 @@ class GpuPackage:
     name: str
     version: str | None  # None where a file or a plan leaves it open
     manager: Literal["conda", "pip"]
-    result: Literal["works", "caveat", "fails", "unknown", "not-judged"]
+    result: Literal["works", "caveat", "fails", "unknown", "not-judged", "unused"]
     cuda: str | None = None  # that of the libraries which it loads
     torch: str | None = None  # the releases of torch that it goes with, as a specifier; None if it uses no torch
     named: bool = False  # the request names it

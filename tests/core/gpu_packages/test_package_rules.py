@@ -293,13 +293,14 @@ def test_nvcc_is_assumed_or_found():
 # ---- Profiles
 
 
-def test_a_dependency_that_a_package_works_without_only_warns(tmp_path):
+def test_a_dependency_that_a_package_works_without_does_not_fail_it(tmp_path):
     facts = with_rows(tmp_path, 'names = ["server"]\ngpu_code = false\nkernels_in = ["core"]')
     server = listed("server", "1.0", requires=("core", "hopper"))
     core, hopper = wheel(library("core.so"), name="core"), wheel(library("hopper.so", "90a"), name="hopper")
-    assert [finding.severity for finding in judge(hopper, server, core, facts=facts).findings] == ["info"]
+    verdict = judge(hopper, server, core, facts=facts)
+    assert (verdict.result, faults(verdict)) == ("unused", set())
     broken = wheel(library("hopper.so", cuda="13.0"), name="hopper")
-    assert judge(broken, server, core, facts=facts, on=host(driver="570.26")).result == "caveat"
+    assert judge(broken, server, core, facts=facts, on=host(driver="570.26")).result == "unused"
     assert judge(replace(hopper, is_named=True), server, core, facts=facts).result == "fails"
     assert judge(server, core, hopper, facts=facts).result == "works"
     assert faults(judge(server, core, hopper, facts=facts, on=host("6.0"))) == {("kernels-missing", "error")}

@@ -173,6 +173,12 @@ def test_nvidias_wheels_are_judged_without_a_framework(judged, machine):
     assert any("nvidia-cublas" in finding.message for finding in checked.findings if finding.code == "gpu-too-old")
 
 
+def test_the_fix_for_a_missing_library_is_that_library(judged, machine):
+    fix = judged("ctranslate2==4.9.5", machine(system_cuda="13.0")).findings[0].fix
+    assert fix.startswith("Install nvidia-cublas-cu12")
+    assert "ctranslate2==" not in fix
+
+
 def test_a_cpu_request_fails_only_what_needs_a_gpu(judged, machine):
     assert verdict_of(judged("xgboost==3.5.0", machine("V100"), cpu=True).findings) == "works"
     assert "cpu-unsupported" in {finding.code for finding in judged("vllm==0.36.0", cpu=True).findings}

@@ -16,10 +16,11 @@ from gpuenv._core.gpu_packages.profile import NO_PROFILE
 from gpuenv._core.gpu_packages.releases import advice_for
 from gpuenv._core.gpu_packages.unread import READ_ITS_FILES
 from gpuenv._core.gpu_packages.verdicts import NOT_JUDGED, PackageVerdict, PresentPackage
-from gpuenv._core.model import Finding, Host, Severity, canonical_name, first_error
+from gpuenv._core.model import Finding, Host, canonical_name, first_error
 from gpuenv._core.rules import Stack
 
 KERNELS_MISSING = "kernels-missing"
+OPTIONAL = "optional-kernels"
 
 
 def judge_packages(
@@ -42,11 +43,9 @@ def judge_packages(
         findings = [*verdict.findings, *_judge_kernel_holders(entry, verdict, by_name, environment)]
         verdict = replace(verdict, findings=tuple(findings))
         if entry.profile.serves:
-            verdict = _as_optional(verdict, f"This concerns {entry.profile.serves}.")
+            verdict = _as_feature(verdict, entry.profile.serves)
         elif entry.name in optional:
-            verdict = _as_optional(
-                _without_unused_kernels(entry, verdict), f"It is optional for {optional[entry.name]}."
-            )
+            verdict = _as_optional(verdict, optional[entry.name])
         else:
             verdict = _with_advice(entry, verdict, environment)
         if entry.name in clashes:
@@ -139,30 +138,31 @@ def _with_advice(known: KnownPackage, verdict: PackageVerdict, environment: Envi
     advice = advice_for(known, verdict, error, environment) if error else None
     if error is None or advice is None:
         return verdict
-    mended = replace(error, fix=f"{advice} Or {error.fix[0].lower()}{error.fix[1:]}" if error.fix else advice)
+    if error.fix:
+        first, second = (error.fix, advice) if error.code == MISSING else (advice, error.fix)
+        advice = f"{first} Or {second[0].lower()}{second[1:]}"
+    mended = replace(error, fix=advice)
     return replace(verdict, findings=tuple(mended if finding is error else finding for finding in verdict.findings))
 
 
-def _without_unused_kernels(known: KnownPackage, verdict: PackageVerdict) -> PackageVerdict:
-    """Make mere notes of an optional package's faults, where it is for other GPUs or has no GPU code at all."""
-    has_no_code = known.inspection is not None and not any(library.code for library in known.inspection.libraries)
-    if not has_no_code and not any(finding.code in ("gpu-too-old", "gpu-too-new") for finding in verdict.findings):
-        return verdict
-    notes = [Finding("optional-kernels", "info", f"{f.message} The package is optional.") for f in verdict.findings]
-    return replace(verdict, findings=tuple(notes))
-
-
-def _as_optional(verdict: PackageVerdict, reason: str) -> PackageVerdict:
-    """Soften each finding by one degree. That a package was not judged stays a warning."""
+def _as_optional(verdict: PackageVerdict, application: str) -> PackageVerdict:
+    """Make notes of the faults of a package that an application works without. `not-judged` stays a warning."""
     findings = []
     for finding in verdict.findings:
-        if finding.code == "cpu-unsupported":
-            continue
         if finding.severity != "info" and finding.code != NOT_JUDGED:
-            severity: Severity = "warning" if finding.severity == "error" else "info"
-            finding = Finding(
-                "optional-kernels", severity, f"{finding.message} {reason}", finding.fix or "Do without it."
-            )
+            finding = Finding(OPTIONAL, "info", f"{finding.message} It is optional for {application}.")
+        findings.append(finding)
+    is_unused = any(finding.severity == "error" or finding.code == MISSING for finding in verdict.findings)
+    return replace(verdict, findings=tuple(findings), lacks=(), essential=(), is_optional=True, is_unused=is_unused)
+
+
+def _as_feature(verdict: PackageVerdict, feature: str) -> PackageVerdict:
+    """Make caveats of the errors of a package that serves only one feature of a framework."""
+    findings = []
+    for finding in verdict.findings:
+        if finding.severity == "error":
+            fix = finding.fix or "Do without that feature."
+            finding = Finding(OPTIONAL, "warning", f"{finding.message} This concerns {feature}.", fix)
         findings.append(finding)
     return replace(verdict, findings=tuple(findings), lacks=(), essential=(), is_optional=True)
 

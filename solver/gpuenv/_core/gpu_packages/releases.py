@@ -83,7 +83,7 @@ def advice_for(known: KnownPackage, verdict: PackageVerdict, error: Finding, env
         return None
     options = []
     if known.package.manager == "pip":
-        options += _other_release(known, environment)
+        options += _other_release(known, environment, may_lack=error.code != MISSING)
         if error.code in _ABOUT_TORCH:
             options += _other_torch(known, verdict, environment)
         if not options and not error.fix:
@@ -100,8 +100,11 @@ def advice_for(known: KnownPackage, verdict: PackageVerdict, error: Finding, env
     return "No release that gpuenv knows runs here. Leave it out, or use another GPU."
 
 
-def _other_release(known: KnownPackage, environment: Environment) -> list[str]:
-    """Return the newest release of a package or of a sibling that runs in its place, if there is one."""
+def _other_release(known: KnownPackage, environment: Environment, *, may_lack: bool) -> list[str]:
+    """Return the newest release of a package or of a sibling that runs in its place, if there is one.
+
+    With `may_lack`, one that needs more libraries is better than none.
+    """
     host, facts = environment.host, environment.facts
     rows = []
     for name in dict.fromkeys([known.name, *known.profile.siblings]):
@@ -117,10 +120,10 @@ def _other_release(known: KnownPackage, environment: Environment) -> list[str]:
         verdict = _judge_release(candidate, others)
         if not _runs(candidate, verdict, others):
             continue
-        if not first_error(verdict.findings):
+        if not first_error(verdict.findings) and (may_lack or not verdict.lacks):
             return [f"{row.name}=={row.version}"]
         needing_libraries.append(f"{row.name}=={row.version} with {' and '.join(verdict.lacks)}")
-    return needing_libraries[:1]
+    return needing_libraries[:1] if may_lack else []
 
 
 def _other_torch(known: KnownPackage, verdict: PackageVerdict, environment: Environment) -> list[str]:

@@ -43,12 +43,15 @@ class PackageVerdict:
     # The file names of the libraries of other packages that it loads by name, without help in finding them.
     borrows: tuple[str, ...] = ()
     torch: str | None = None  # the releases of torch that it goes with, as a specifier
-    is_optional: bool = False  # the packages that brought it work without it, so its faults are only warnings
+    is_optional: bool = False  # the packages that brought it work without it, so its faults do not fail them
+    is_unused: bool = False  # it is optional, and would not run here
 
     @property
-    def result(self) -> Verdict | Literal["not-judged"]:
+    def result(self) -> Verdict | Literal["not-judged", "unused"]:
         """Sum up its findings in one word."""
         verdict = verdict_of(self.findings)
+        if self.is_unused and verdict != "fails":
+            return "unused"
         if verdict != "fails" and any(finding.code == NOT_JUDGED for finding in self.findings):
             return "not-judged"
         return verdict
