@@ -139,11 +139,14 @@ def test_a_tool_of_the_system_is_an_error_only_for_a_package_that_was_named(env)
 
 def test_essential_and_borrowed_libraries_must_load(env, tmp_path):
     runtime = compile_library(tmp_path / "libcudart.so.90")
-    env.install("kernels", {"kernels/__init__.py": "", "kernels/sound.so": None, "kernels/broken.so": None})
+    env.install("kernels", {f"kernels/{name}": "" for name in ("__init__.py", "sound.so", "broken.so", "helped.so")})
     compile_library(env.site / "kernels/sound.so")
     compile_library(env.site / "kernels/broken.so", [runtime])
     proof = env.verify(GPU, gpu_packages=[verdict("kernels", essential=("kernels/sound.so",))])
     assert (codes(proof), proof.packages[0].libraries) == ([], ("sound.so",))
+    compile_library(env.site / "kernels/helped.so", [compile_library(env.site / "other/libhelper.so")])
+    proof = env.verify(GPU, gpu_packages=[verdict("kernels", essential=("kernels/helped.so",))])
+    assert (codes(proof), proof.packages[0].libraries) == ([], ("helped.so",))
     for fields, words in (
         ({"essential": ("kernels/broken.so",)}, "kernels 1.0 cannot load broken.so: OSError: libcudart.so.90"),
         ({"essential": ("kernels/sound.so",), "borrows": ("libcublas.so.90",)}, "cannot load libcublas.so.90"),

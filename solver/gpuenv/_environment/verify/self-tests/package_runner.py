@@ -25,7 +25,7 @@ import sys
 import traceback
 from functools import partial
 from pathlib import Path
-from typing import IO, Any, Callable, Dict, List
+from typing import IO, Any, Callable, Dict, List, Optional, Set
 
 import loader
 from package_checks import NotTested, ToolMissing
@@ -76,18 +76,33 @@ def _from_its_root(module: str) -> str:
     return module
 
 
-def _is_in_environment(file_name: str) -> bool:
-    return any(next(Path(folder).rglob(file_name), None) for folder in sys.path if folder.endswith("site-packages"))
+def _find_in_environment(file_name: str) -> Optional[Path]:
+    sites = [Path(folder) for folder in sys.path if folder.endswith("site-packages")]
+    return next((path for site in sites for path in site.rglob(file_name) if "stubs" not in path.parts), None)
+
+
+def _load_with_others(path: Path, tried: Set[str]) -> None:
+    """Load a library after those of other packages that it lacks, as a package's own loading code does."""
+    while True:
+        try:
+            _after_torch_if_needed(partial(ctypes.CDLL, str(path)))
+            return
+        except OSError as error:
+            name = str(error).partition(": cannot open shared")[0]
+            other = _find_in_environment(name) if re.fullmatch(r"[\w.+-]+", name) and name not in tried else None
+            if other is None:
+                raise
+        tried.add(name)
+        _load_with_others(other, tried)
 
 
 def _load_essential(path: Path) -> str:
     """Load a library, unless the package has loaded it or another variant of it. Return its name."""
     if not loader.mapped(r"(lib)?" + re.escape(path.name) + "$"):
         try:
-            _after_torch_if_needed(partial(ctypes.CDLL, str(path)))
+            _load_with_others(path, set())
         except OSError as error:
-            lacking = re.match(r"([\w.+-]+): cannot open shared", str(error))
-            if _UNDEFINED_OTHER.search(str(error)) or (lacking and _is_in_environment(lacking.group(1))):
+            if _UNDEFINED_OTHER.search(str(error)):
                 raise NotTested(f"{path.name} loads only after another library: {error}") from None
             raise
     return path.name
@@ -128,12 +143,12 @@ class PackageTest(SelfTest):
                 self.run(name, device)
 
     def load_libraries(self) -> None:
-        """Load the libraries that must load, and those of other packages that they open by name."""
+        """Find the libraries that it borrows as it would, and then load its own essential ones."""
         essential = [Path(path) for path in self.package["essential"]]
-        for path in essential:
-            self.step("load " + path.name, None, partial(_load_essential, path))
         if essential and self.package["borrows"] and sys.platform == "linux":
             self.step("libraries", None, partial(self._borrowed, essential))
+        for path in essential:
+            self.step("load " + path.name, None, partial(_load_essential, path))
 
     def _borrowed(self, essential: List[Path]) -> Dict[str, Any]:
         names = self.package["borrows"]
