@@ -73,7 +73,9 @@ def test_optional_kernels_never_fail_a_package(env, doctor):
 
 def test_in_an_environment_of_gpuenvs_the_fix_is_to_add_the_package(env, doctor):
     [missing] = doctor(as_made_by_gpuenv(speech(env)))
-    assert f"gpuenv add -p {env.prefix} --pip ctranslate2 --this-host" in text_of(missing)
+    command = f"gpuenv add -p {env.prefix} --pip ctranslate2"
+    assert missing.remedies[0].commands == (command,)
+    assert f"{command} --this-host" in text_of(doctor(env, gpu="8.6")[0])
 
 
 def test_a_cpu_framework_that_came_with_a_gpu_package_is_no_fault(env, doctor):

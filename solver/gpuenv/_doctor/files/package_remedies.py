@@ -9,6 +9,7 @@ from gpuenv._core.gpu_packages.releases import running_releases
 from gpuenv._core.gpu_packages.verdicts import PackageVerdict
 from gpuenv._doctor.files.context import DoctorContext
 from gpuenv._doctor.files.installed_frameworks import InstalledFramework
+from gpuenv._doctor.files.remedies import flags_for_host
 from gpuenv._doctor.model import Remedy
 from gpuenv._environment.gpu_packages import is_compiled_by_user
 from gpuenv._environment.inventory import InstalledPackage
@@ -89,13 +90,11 @@ def _running_release(package: InstalledPackage, base: InstalledFramework | None,
 
 
 def _through_gpuenv(package: InstalledPackage, context: DoctorContext) -> Remedy:
-    """Return the remedy that has gpuenv choose again, for this machine, with a package that was installed by hand."""
+    """Return the remedy that has gpuenv choose again, for this host, with a package that was installed by hand."""
     lock = context.env.lock
     assert lock is not None
     words = []
     if all(locked.key != package.key for locked in lock.packages):
         words = ["--with" if package.manager == "conda" else "--pip", package.name]
-    if not context.invocation.described:
-        words.append("--this-host")
-    command = context.commands.gpuenv("add", "-p", context.env.prefix, *words)
+    command = context.commands.gpuenv("add", "-p", context.env.prefix, *words, *flags_for_host(lock, context))
     return Remedy(f"Have gpuenv choose a {package.name} that runs here, with what it needs.", (command,))

@@ -128,7 +128,7 @@ def install_stack(stack: Stack, replaced: Sequence[InstalledFramework], context:
 def _change_lock(stack: Stack, text: str, lock: Lock, request: Request, context: DoctorContext) -> Remedy:
     """Return the remedy for an environment that gpuenv made, whose guard would refuse pip and conda."""
     prefix = context.env.prefix
-    host_flags = _host_flags(lock, context)
+    host_flags = flags_for_host(lock, context)
     request_flags = _flags_to_allow(stack, request)
     if host_flags and not request_flags and _accepts_versions(request, stack):
         command = context.commands.gpuenv("update", "-p", prefix, *host_flags)
@@ -137,7 +137,7 @@ def _change_lock(stack: Stack, text: str, lock: Lock, request: Request, context:
     return Remedy(text, (context.commands.gpuenv("add", "-p", prefix, *pins, *host_flags, *request_flags),))
 
 
-def _host_flags(lock: Lock, context: DoctorContext) -> list[str]:
+def flags_for_host(lock: Lock, context: DoctorContext) -> list[str]:
     """Return the flags that name this host, or none if the lock was made for a machine like it."""
     host = context.host
     locked_machines = [machine for locked in lock.hosts for machine in locked.kinds]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import cache
 from pathlib import Path
 
 from gpuenv._core.facts import Facts
@@ -14,9 +15,10 @@ def with_self_test() -> list[str]:
     return sorted(path.stem.removeprefix("check_") for path in SELFTESTS.glob("check_*.py"))
 
 
-def package_scripts() -> list[str]:
+@cache
+def package_scripts() -> frozenset[str]:
     """Return the modules of the packages beside the frameworks that have a script with real work."""
-    return sorted(path.stem.removeprefix("check_") for path in SELFTESTS.glob("package_checks/check_*.py"))
+    return frozenset(path.stem.removeprefix("check_") for path in SELFTESTS.glob("package_checks/check_*.py"))
 
 
 def verifiable_frameworks(facts: Facts) -> tuple[str, ...]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from gpuenv._core.gpu_packages.verdicts import PackageVerdict
@@ -43,37 +43,40 @@ def packages_to_test(
 
     Without a request, a package counts as named if no other requires it.
     """
-    modules = {key: modules_of(package) for key, package in found.items()}
-    of_frameworks = {key for key in found if any(module in frameworks for module in modules[key])}
+    of_frameworks = {key for key, package in found.items() if not set(modules_of(package)).isdisjoint(frameworks)}
     verdict_of = {(verdict.package.manager, verdict.package.name): verdict for verdict in verdicts}
     has_request = lock is not None and lock.request is not None
     named = _named_packages(found, lock)
-    scripts = package_scripts()
     chosen = []
     for key, package in found.items():
-        script = next((module for module in modules[key] if module in scripts), None)
         verdict = verdict_of.get((package.manager, canonical_name(package.name)))
-        essential = locate_files(verdict.essential, package) if verdict else ()
-        if key in of_frameworks or not (key in named or script or essential):
+        test = _what_to_test(package, verdict, is_named=key in named) if key not in of_frameworks else None
+        if test is None:
             continue
-        dependents = set() if key in named else _dependents(package, found.values())
+        dependents = set() if test.is_named else _dependents(package, found.values())
         only_for_frameworks = bool(dependents) and dependents <= of_frameworks
-        module = script or main_module(package)
-        if module is None and not essential:
-            continue
-        chosen.append(
-            PackageToTest(
-                name=package.name,
-                version=package.version,
-                module=module,
-                script=script,
-                essential=essential,
-                borrows=verdict.borrows if verdict else (),
-                is_named=key in named or not (has_request or dependents),
-                is_incidental=_is_incidental(package, None if key in named else verdict, lock, only_for_frameworks),
-            )
-        )
+        is_optional = not test.is_named and verdict is not None and verdict.is_optional
+        is_incidental = only_for_frameworks or is_optional or _is_users_own(package, lock)
+        is_named = test.is_named or not (has_request or dependents)
+        chosen.append(replace(test, is_named=is_named, is_incidental=is_incidental))
     return chosen
+
+
+def _what_to_test(package: InstalledPackage, verdict: PackageVerdict | None, *, is_named: bool) -> PackageToTest | None:
+    """Return what can be tested of a package, or None if there is nothing or no reason to."""
+    script = next((module for module in modules_of(package) if module in package_scripts()), None)
+    essential = locate_files(verdict.essential, package) if verdict else ()
+    if not (script or essential or (is_named and main_module(package))):
+        return None
+    return PackageToTest(
+        name=package.name,
+        version=package.version,
+        module=script or main_module(package),
+        script=script,
+        essential=essential,
+        borrows=verdict.borrows if verdict else (),
+        is_named=is_named,
+    )
 
 
 def _named_packages(found: Inventory, lock: Lock | None) -> set[tuple[str, str]]:
@@ -99,11 +102,7 @@ def _dependents(package: InstalledPackage, among: Iterable[InstalledPackage]) ->
     return {other.key for other in among if not names.isdisjoint(other.required_names)}
 
 
-def _is_incidental(
-    package: InstalledPackage, verdict: PackageVerdict | None, lock: Lock | None, only_for_frameworks: bool
-) -> bool:
-    """Tell whether the environment does what it is for without a package."""
-    if only_for_frameworks or package.direct_url.editable or (verdict and verdict.is_optional):
-        return True
+def _is_users_own(package: InstalledPackage, lock: Lock | None) -> bool:
+    """Tell whether a package is the user's work in progress, or was installed by hand beside a lock."""
     locked = {other.key for other in lock.packages} if lock else set()
-    return bool(locked) and package.key not in locked  # it was installed by hand
+    return package.direct_url.editable or (bool(locked) and package.key not in locked)

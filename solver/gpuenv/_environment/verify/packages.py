@@ -18,8 +18,12 @@ from gpuenv._environment.verify.run import SelfTestRunner, SelfTestStep, seconds
 PACKAGE_NOT_TESTED = "package-not-tested"
 _MOST_PROCESSES = 4  # each may take a gigabyte of memory, and half of that on the GPU
 _WANTS_GPU = re.compile(r"(?i)libcuda\.so|libnvidia-|nvcuda|nvml|driver|\bGPUs?\b|accelerator|no.?device|CUDA device")
-_IS_BROKEN = re.compile(r"undefined symbol|(?<![\w-])(?!libcuda\.|libnvidia-)[\w+-]+\.so[.\d]*: cannot open")
+_IS_BROKEN = re.compile(
+    r"^ModuleNotFoundError|undefined symbol|(?<![\w-])(?!libcuda\.|libnvidia-)[\w+-]+\.so[.\d]*: cannot open"
+)
 _WANTS_DISPLAY = re.compile(r"\bDISPLAY\b|DisplayConnectionError")
+
+Result = Literal["passed", "failed", "not-tested"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,7 +36,7 @@ class PackageProof:
     libraries: tuple[str, ...]  # the file names of those that loaded, its own and those that it borrows
     checks: tuple[SelfTestStep, ...]  # the work that was tried; `device` is None for the CPU and 0 for the first GPU
     findings: tuple[Finding, ...]
-    result: Literal["passed", "failed", "not-tested"]  # the last if any part was left out
+    result: Result  # the last if any part was left out
     has_cuda: bool  # it has GPU code, as far as is known
 
     @property
@@ -79,11 +83,7 @@ def judge_package(
     else:  # an environment for the CPU has no use for a driver
         findings = [finding for finding in findings if finding.code != NOT_TESTED]
     findings = _without_repeats(findings)
-    result: Literal["passed", "failed", "not-tested"] = "passed"
-    if verdict_of(findings) == "fails":
-        result = "failed"
-    elif any(step.error for step in steps):
-        result = "not-tested"
+    result = _result(findings, steps)
     if package.is_incidental:
         findings = [_as_incidental(finding) for finding in findings]
     own = [step.value for step in steps if step.is_load and step.value]
@@ -97,6 +97,12 @@ def judge_package(
         result=result,
         has_cuda=has_cuda,
     )
+
+
+def _result(findings: Sequence[Finding], steps: Sequence[SelfTestStep]) -> Result:
+    if verdict_of(findings) == "fails":
+        return "failed"
+    return "not-tested" if any(step.error for step in steps) else "passed"
 
 
 def _judge_error(package: PackageToTest, step: SelfTestStep, *, has_gpu: bool) -> Finding:
