@@ -204,8 +204,13 @@ class LockFile:
         if "gpuenv_request" not in self._custom:
             return None
         data = self._json("gpuenv_request")
+        lock_format = self._format
         with self._reading("gpuenv_request"):
-            return request_from_json(data, "The request")
+            request = request_from_json(data, "The request")
+            # Earlier formats always name one, and their hash does not cover the request.
+            if lock_format < 3 and not request.frameworks:
+                raise ValueError("it names no framework")
+            return request
 
     @cached_property
     def _hosts(self) -> list[Host]:
