@@ -75,3 +75,8 @@ def test_a_plan_without_packages_loads_none_of_their_code():
     words = ["plan", "--framework", "torch", "--json", *H100.split()]
     loaded = subprocess.run([sys.executable, "-c", code, *words], capture_output=True, text=True, check=True).stderr
     assert not [name for name in loaded.split() if name.startswith("gpuenv") and name.endswith("packages")]
+
+
+def test_check_takes_packages_and_a_python_without_flags(cli):
+    _, data = cli("check", "xgboost==3.2.0", "python=3.11", *V100.split())
+    assert (data["python"], [package["result"] for package in data["gpu_packages"]]) == ("3.11", ["works"])

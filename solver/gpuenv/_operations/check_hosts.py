@@ -6,7 +6,11 @@ from dataclasses import dataclass, replace
 
 from gpuenv._base.errors import InputError
 from gpuenv._catalog.database import Database
+from gpuenv._core.gpu_packages.identify import is_part_of_stack
+from gpuenv._core.gpu_packages.verdicts import PresentPackage
+from gpuenv._core.model import canonical_name
 from gpuenv._core.plan import request_for
+from gpuenv._core.request import conda_name, conda_versions
 from gpuenv._formats.readers import open_document
 from gpuenv._formats.readers.requested import judged_names
 from gpuenv._operations.check import Checked, ask, check
@@ -22,6 +26,14 @@ class CheckResult:
 
     file: str | None  # how the file that was read is called in messages
     platforms: dict[str, Checked]
+    named: tuple[str, ...] = ()  # the packages on the command line, other than frameworks and CUDA's own
+
+
+def _with_named_python(request: RequestOptions) -> RequestOptions:
+    """Read a Python among the packages, as in `python=3.12`, as --python. That flag wins if it is given too."""
+    others = [spec for spec in request.conda if conda_name(spec) != "python"]
+    versions = [conda_versions(spec) for spec in request.conda if spec not in others]
+    return replace(request, conda=others, python=request.python or ",".join(filter(None, versions)) or None)
 
 
 def check_hosts(request: RequestOptions, file: str | None, hosts: HostOptions, database: Database) -> CheckResult:
@@ -29,7 +41,7 @@ def check_hosts(request: RequestOptions, file: str | None, hosts: HostOptions, d
     if file == "-" and "-" in hosts.files:
         raise InputError("--file and --host cannot both read standard input.")
     document = None if file is None else open_document(file)
-    request = sort_specs(request, database, judged_names(database)).options
+    request = _with_named_python(sort_specs(request, database, judged_names(database)).options)
     question = ask(database, request.frameworks, document, **request.keywords())
     targets = find_targets(hosts, database)
     platforms = {}
@@ -37,4 +49,6 @@ def check_hosts(request: RequestOptions, file: str | None, hosts: HostOptions, d
         checked = check(replace(question, request=request_for(question.request, host, targets)), host, database)
         findings = explained(checked.findings, question.request, host, database)
         platforms[host.platform] = replace(checked, findings=tuple(findings))
-    return CheckResult(file=document.path if document else None, platforms=platforms)
+    added = [PresentPackage(name=canonical_name(e.name), version=None, manager=e.manager) for e in question.added]
+    named = [package.name for package in added if package.name and not is_part_of_stack(package, database)]
+    return CheckResult(file=document.path if document else None, platforms=platforms, named=tuple(dict.fromkeys(named)))
