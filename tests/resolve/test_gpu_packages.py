@@ -77,7 +77,12 @@ def test_a_package_whose_libraries_would_overwrite_the_frameworks_gives_way(venv
     publish(registry, "boost", "2.0", cuda="13.0", requires=["nvidia-cudnn-cu13"])
     done = venv_user("lock", "--framework", "torch>=90,<90.3", "--pip", "boost", *H100)
     assert (done.builds[0][1], versions(venv_user)["boost"]) == ("90.2.0", "1.0")
-    assert "boost is held at 1.0: 2.0 does not go with torch 90.2.0" in done.text
+    assert "boost is held at 1.0: boost 2.0 requires nvidia-cudnn-cu13, which would overwrite" in done.text
+
+    registry.wheel("wrapper", "1.0")
+    registry.wheel("wrapper", "2.0", ["nvidia-cudnn-cu13"])
+    done = venv_user("lock", "--framework", "torch>=90,<90.3", "--pip", "wrapper", *H100, "--force")
+    assert "wrapper is held at 1.0: 2.0 does not go with torch 90.2.0" in done.text
 
 
 def test_a_library_is_added_and_stays_for_as_long_as_something_needs_it(venv_user, registry):
@@ -171,3 +176,15 @@ def test_a_wheel_is_read_once_and_one_that_cannot_be_read_is_not_judged(venv_use
     files = {"broken/libcuda_ops.so": b"\x7fELF\x02\x01" + b"\xff" * 80}
     registry.wheel("broken", "1.0", files=files, tag=f"py3-none-manylinux_2_17_{MACHINE}")
     assert results(venv_user("lock", "broken", *H100, "--force")) == {"broken": "not-judged"}
+
+
+def test_an_nvcc_that_a_package_runs_is_of_the_minor_of_the_runtime(venv_user, registry, tmp_path):
+    curate(tmp_path, {"names": ["jit"], "compiler": "nvcc"})
+    registry.wheel("jit", "1.0", ["nvidia-cuda-runtime==13.0.96", "nvidia-cuda-nvcc"])
+    registry.wheel("nvidia-cuda-runtime", "13.0.96")
+    for version in ("13.0.88", "13.5.79"):
+        registry.wheel("nvidia-cuda-nvcc", version, ["nvidia-nvvm"])
+        registry.wheel("nvidia-nvvm", version)
+    venv_user("lock", "jit", *H100)
+    assert [versions(venv_user)[name] for name in ("nvidia-cuda-nvcc", "nvidia-nvvm")] == ["13.0.88", "13.0.88"]
+    assert "bring none" in venv_user("lock", "jit", "--build-tools", *H100, "--force", status=2).text

@@ -59,14 +59,26 @@ def resolve(plan: Plan, among: Sequence[str], resolvers: Resolvers, progress: Ca
     """Lock the best choice of a plan that can be had. `among` are the frameworks that extra packages may bring in."""
     request = _with_source_code(plan.problem.request, resolvers)
     plan = replace(plan, problem=replace(plan.problem, request=request))
+    inspections = WheelInspections(resolvers.database, resolvers.host, resolvers.source_metadata.finder, progress)
+    fitness = Fitness(request, resolvers, inspections)
+    if not request.frameworks:
+        progress(f"Resolving {', '.join(request.package_names)}")
+    try:
+        return _resolve_with(fitness, plan, among, progress)
+    except Refused:
+        if not fitness.has_refused_second_cuda:
+            raise
+    return _resolve_with(replace(fitness, allows_second_cuda=True), plan, among, progress)
+
+
+def _resolve_with(fitness: Fitness, plan: Plan, among: Sequence[str], progress: Callable[[str], None]) -> Resolved:
+    """Survey the named packages, and then try the stacks that suit them."""
+    request, resolvers = fitness.request, fitness.resolvers
     preferred = resolvers.preferred
     # With builds to keep from an earlier lock, it is no loss that the plan's own choice is not taken.
     planned = plan.choice.stack.builds if plan.choice and not preferred.builds else ()
     setbacks = Setbacks(planned)
-    inspections = WheelInspections(resolvers.database, resolvers.host, resolvers.source_metadata.finder, progress)
-    mender = Mender(Drafter(request, resolvers, Fitness(request, resolvers, inspections)), plan.problem, among)
-    if not request.frameworks:
-        progress(f"Resolving {', '.join(request.package_names)}")
+    mender = Mender(Drafter(request, resolvers, fitness), plan.problem, among)
     extras = survey(plan, mender)
     search = _Search(plan, extras, mender, setbacks, progress)
 
@@ -194,6 +206,9 @@ class _Search:
         chosen = replace(candidate.choice.stack, python=python)
         toolings = [Tooling()]
         if candidate.request.build_tools:
+            if not chosen.builds:
+                message = "--build-tools installs the compilers that suit a framework, and these packages bring none."
+                raise InputError(message, "Name one with --framework, or leave out --build-tools.")
             toolings = build_tools(chosen.builds, resolvers.host, database, has_conda=resolvers.conda is not None)
 
         def resolve_once(request: Request, bounds: Sequence[str]) -> tuple[list[Package], tuple[Finding, ...]]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import combinations
 
@@ -10,8 +11,8 @@ from gpuenv._base.errors import Refused
 from gpuenv._core.facts import Facts
 from gpuenv._core.gpu_packages.verdicts import PackageVerdict
 from gpuenv._core.lock import Package
-from gpuenv._core.model import Finding, first_error
-from gpuenv._core.nvidia.package_names import wheel_cuda_major
+from gpuenv._core.model import Finding, first_error, parse_version
+from gpuenv._core.nvidia.package_names import LAST_SUFFIXED, is_nvidia_wheel, wheel_cuda_major, wheel_name
 from gpuenv._core.request import Request
 from gpuenv._core.rules import Stack
 from gpuenv._core.rules.audit import library_paths, packages_of
@@ -66,6 +67,11 @@ def complete(request: Request, stack: Stack, limits: Limits, fitness: Fitness, r
         elif error := first_error(finding for verdict in verdicts for finding in verdict.findings):
             raise Unfit(error)
         else:
+            if bounds := _compiler_bounds(packages, verdicts, facts):
+                with suppress(Refused):  # a package may insist on the later nvcc
+                    kept = [f"{v.package.name}=={v.package.version}" for v in verdicts if v.package.manager == "pip"]
+                    packages, findings = resolve(_with_added(request, added), (*limits.constraints(), *kept, *bounds))
+                    verdicts = fitness.judge(packages, stack)
             return Completed(packages, (*findings, *_notes_on(added)), verdicts, limits)
     assert first
     raise first
@@ -92,6 +98,21 @@ def _notes_on(added: dict[str, PackageVerdict]) -> Iterator[Finding]:
         by_package.setdefault(f"{verdict.package.name} {verdict.package.version}", []).append(text)
     for label, texts in by_package.items():
         yield Finding("library-added", "info", f"{label} needs {' and '.join(texts)}, so that is locked too.")
+
+
+def _compiler_bounds(packages: Sequence[Package], verdicts: Sequence[PackageVerdict], facts: Facts) -> list[str]:
+    """Return the constraints that take an nvcc which is run on the user's machine back to the minor of its headers.
+
+    Those come with the runtime's wheel, which a framework pins. The parts of nvcc all have its version.
+    """
+    profiles = [facts.package_profile(verdict.package.name, verdict.package.version) for verdict in verdicts]
+    if not any(profile and profile.compiler == "nvcc" for profile in profiles):
+        return []
+    wheels = {p.name: parse_version(p.version) for p in packages if p.manager == "pip" and is_nvidia_wheel(p.name)}
+    nvcc, runtime = (wheels.get(wheel_name(component, LAST_SUFFIXED + 1)) for component in ("nvcc", "cudart"))
+    if nvcc is None or runtime is None or nvcc.release[:2] <= runtime.release[:2]:
+        return []
+    return [f"{name}=={runtime.major}.{runtime.minor}.*" for name, version in wheels.items() if version == nvcc]
 
 
 def _clashing_libraries(packages: Sequence[Package], stack: Stack, platform: str, facts: Facts) -> Iterator[Exclusion]:

@@ -100,11 +100,11 @@ class Drafter:
         if "python" in causes.conflicting:
             return True
         for name in causes.no_wheel | causes.no_wheel_for_python:
-            if self._releases_with_wheels(name, python) - self._releases_with_wheels(name, refused):
+            if self.releases_with_wheels(name, python) - self.releases_with_wheels(name, refused):
                 return True
         return False
 
-    def _releases_with_wheels(self, name: str, python: str) -> set[Version]:
+    def releases_with_wheels(self, name: str, python: str) -> set[Version]:
         """Return the releases of a project that have a wheel for a Python on the host."""
         ranker = WheelRanker(self.resolvers.host, python)
         versions = set()

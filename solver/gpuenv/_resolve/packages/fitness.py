@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from packaging.version import Version
 
 from gpuenv._core.gpu_packages.compilers import COMPILER_MISSING, COMPILER_UNFIT
-from gpuenv._core.gpu_packages.environment import TORCH, Environment
+from gpuenv._core.gpu_packages.environment import TORCH, Environment, nvidia_wheels
 from gpuenv._core.gpu_packages.identify import identify, present_packages
 from gpuenv._core.gpu_packages.judge import KERNELS_MISSING, judge_packages
 from gpuenv._core.gpu_packages.libraries import MISSING
@@ -26,6 +26,7 @@ from gpuenv._resolve.resolvers import Resolvers
 from gpuenv._resolve.sdists.releases import releases
 
 NO_STACK = Stack(())
+_CLASH = "package-conflict"
 
 
 @dataclass
@@ -35,7 +36,10 @@ class Fitness:
     request: Request
     resolvers: Resolvers
     inspections: WheelInspections
-    _faults: dict[tuple[PresentPackage, Stack], Finding | None] = field(default_factory=dict)
+    # Whether an extension may get libraries of another CUDA major than its torch has. That is the last resort.
+    allows_second_cuda: bool = False
+    has_refused_second_cuda: bool = field(default=False, init=False)
+    _faults: dict[tuple[PresentPackage, Stack], Finding | None] = field(default_factory=dict, init=False)
 
     def judge(self, packages: Sequence[Package], stack: Stack) -> list[PackageVerdict]:
         """Return the verdicts on the GPU packages among some resolved ones, inspecting those that are not known."""
@@ -58,7 +62,14 @@ class Fitness:
         """
         found = []
         for verdict in verdicts:
-            if not verdict.is_optional and (fault := self._fault_in(verdict, stack)):
+            if verdict.is_optional:
+                continue
+            # What a package clashes with is for the stack to say, and not for the frameworks of a draft.
+            own = tuple(finding for finding in verdict.findings if finding.code != _CLASH)
+            fault = self._fault_in(replace(verdict, findings=own), stack)
+            if fault is None and stack.builds and (other := self.fault_of(verdict.package, stack)):
+                fault = other if other.code == _CLASH else None
+            if fault:
                 found.append((verdict.package, fault))
         return sorted(found, key=lambda pair: pair[1].code == KERNELS_MISSING)
 
@@ -66,7 +77,10 @@ class Fitness:
         """Return why a release cannot run beside a stack. With `NO_STACK`, return why it cannot run beside any."""
         if (package, stack) not in self._faults:
             host, facts = self.resolvers.host, self.resolvers.database
-            verdict = judge_package(identify(package, host.platform, facts), Environment((), stack, host, facts))
+            known = identify(package, host.platform, facts)
+            requires = [text for build in stack.builds for text in build.requires]
+            requires += known.inspection.requires if known.inspection else ()
+            verdict = judge_package(known, Environment(nvidia_wheels(requires), stack, host, facts))
             self._faults[package, stack] = self._fault_in(verdict, stack)
         return self._faults[package, stack]
 
@@ -136,8 +150,9 @@ class Fitness:
         if cuda is None:
             return None
         built = f"{package.name} {package.version} is built for CUDA {cuda}"
-        # A second CUDA serves a package that stands alone. An extension hands torch's own objects to its CUDA.
-        if torch and torch.cuda and torch.cuda_major != major(cuda) and verdict.lacks and self.extends_torch(package):
+        needs_second_cuda = torch and torch.cuda and torch.cuda_major != major(cuda) and verdict.lacks
+        if torch and needs_second_cuda and not self.allows_second_cuda and self.extends_torch(package):
+            self.has_refused_second_cuda = True
             return Finding("cuda-mismatch", "error", f"{built}, and torch {torch.version} for {torch.cuda}.")
         asked = self.request.cuda
         if asked and package.is_named and not self.request.frameworks and major(asked) != major(cuda):

@@ -93,7 +93,7 @@ class HeldBack:
             return self._by_neighbours(name, wanted, outcome)
         return (
             self._by_system(name, wanted, outcome.causes)
-            or self._by_dependency(name, wanted, outcome.causes)
+            or self._by_dependency(name, version, wanted)
             or self._by_requirements(name, wanted, outcome.causes)
         )
 
@@ -154,16 +154,22 @@ class HeldBack:
                 return _Reason(f"{wanted} cannot be had for Python {self.lock.python}.", f"Use --python {python}.")
         return None
 
-    def _by_dependency(self, name: str, wanted: str, causes: Causes) -> _Reason | None:
-        """Blame a release that the wanted one needs, and that is ruled out."""
-        limits = self.survey.limits
-        if not any(exclusion.name in causes.conflicting for exclusion in limits.exclusions):
+    def _by_dependency(self, name: str, held: str, wanted: str) -> _Reason | None:
+        """Blame a release that is ruled out, and that the newest release which resolves without limits needs."""
+        drafter, limits = self.mender.drafter, self._exclusions
+        if not limits.exclusions:
             return None
-        unlimited = self.mender.drafter.probe(self.lock.python, Limits(), [f"{name}=={wanted}"])
+        unlimited = drafter.probe(self.lock.python, Limits(), [f"{name}>{parse_version(held).public},<={wanted}"])
         if isinstance(unlimited, Refused):
             return None
+        wanted = unlimited.version(name) or wanted
+        if exclusion := limits.exclusion_of(name, wanted):
+            return self._by_exclusion(exclusion, name, wanted)
+        refusal = drafter.probe(self.lock.python, limits, [f"{name}=={wanted}"])
+        if isinstance(refusal, Draft):
+            return None
         found = []
-        for other in reversed(causes.conflicting):
+        for other in reversed(refusal.causes.conflicting):
             version = unlimited.version(other)
             if other != name and version and (exclusion := limits.exclusion_of(other, version)):
                 found.append(exclusion._replace(version=version))
@@ -185,6 +191,8 @@ class HeldBack:
         if named := [other for other in others if other in drafter.named]:
             listed = ", ".join(f"{other}{drafter.named[other]}" for other in named)
             return _Reason(f"{wanted} does not go with {listed}.", "Ask for that without a version, or leave it out.")
+        if lacking := sorted({*causes.missing, *(other for other, _ in causes.missing_versions)} & set(others)):
+            return _Reason(f"{wanted} needs a release of {lacking[0]} that your indexes lack.")
         if others:
             return _Reason(f"{wanted} needs a release of {others[-1]} that cannot be had.")
         return _Reason(f"{wanted} cannot be had for {host.platform} and Python {self.lock.python}.")

@@ -21,10 +21,10 @@ class Exclusion(NamedTuple):
 
 @dataclass(frozen=True)
 class Limits:
-    """The releases that are ruled out, and the extensions for whose sake builds of torch are."""
+    """The releases that are ruled out, and the packages for whose sake builds of the frameworks are."""
 
     exclusions: tuple[Exclusion, ...] = ()
-    paired: tuple[PresentPackage, ...] = ()  # each stays at its release, and torch has to suit it
+    paired: tuple[PresentPackage, ...] = ()  # each stays at its release, and the frameworks have to suit it
 
     def excluding(self, exclusions: Iterable[Exclusion]) -> Limits:
         return replace(self, exclusions=(*self.exclusions, *exclusions))

@@ -7,11 +7,10 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from gpuenv._base.errors import Causes, Refused
-from gpuenv._core.gpu_packages.environment import TORCH
 from gpuenv._core.gpu_packages.judge import KERNELS_MISSING
-from gpuenv._core.gpu_packages.verdicts import PresentPackage
+from gpuenv._core.gpu_packages.verdicts import PackageVerdict, PresentPackage
 from gpuenv._core.lock import Lock
-from gpuenv._core.model import Build, Finding, first_error, parse_version
+from gpuenv._core.model import Build, Finding, first_error, major, parse_version
 from gpuenv._core.plan import PlanProblem, choices
 from gpuenv._core.plan.explain import conflict
 from gpuenv._core.request import FrameworkSpec, merge_framework_specs
@@ -74,8 +73,6 @@ class Mender:
             if not build.is_cpu and majors.get(build.framework, build.cuda_major) != build.cuda_major:
                 message = f"The packages require {build.framework} for CUDA {majors[build.framework]}."
                 return Finding("cuda-mismatch", "error", message)
-            if build.framework != TORCH:
-                return None
             faults = (fitness.fault_of(package, Stack((build,))) for package in draft.limits.paired)
             return next(filter(None, faults), None)
 
@@ -165,19 +162,23 @@ class Mender:
         return None
 
     def _pairing_obstacle(self, survey: Survey) -> _Obstacle | None:
-        """Find a wheel that does not go with the best builds. A named one moves torch, and any other gives way."""
+        """Find a wheel that does not go with the best builds. The frameworks follow only one that is named."""
         fitness, limits = self.drafter.fitness, survey.limits
         stack = first_stack(survey, self.drafter.resolvers)
         if stack is None or not stack.builds:
             return None
-        faults = _of_wheels(fitness.faults(fitness.judge(survey.packages, stack), stack))
+        verdicts = fitness.judge(survey.packages, stack)
+        faults = _of_wheels(fitness.faults(verdicts, stack))
         if not faults:
             return None
         package, fault = faults[0]
+        verdict = next(verdict for verdict in verdicts if verdict.package == package)
         remedies: list[tuple[Limits, Sequence[str]]] = []
         other_release = limits.excluding(fitness.exclusions(package, fault, stack))
         if not package.is_named:
             remedies.append((other_release, survey.floors))
+        elif verdict.torch is None and not _is_for_earlier_cuda(verdict, stack):
+            remedies.append((other_release, ()))
         if package not in limits.paired and fitness.fault_of(package, stack):
             remedies.append((replace(limits, paired=(*limits.paired, package)), ()))
         remedies.append((other_release, ()))
@@ -243,6 +244,13 @@ class Mender:
         ):
             message += " No other release that the request allows would run either."
         return replace(first, message=message)
+
+
+def _is_for_earlier_cuda(verdict: PackageVerdict, stack: Stack) -> bool:
+    """Tell whether a stack is too new for a package, so that no earlier release of the package would help."""
+    if verdict.cuda is None:
+        return False
+    return any(build.cuda_major and build.cuda_major > major(verdict.cuda) for build in stack.builds)
 
 
 def _of_wheels(faults: Sequence[tuple[PresentPackage, Finding]]) -> list[tuple[PresentPackage, Finding]]:

@@ -75,6 +75,10 @@ def _first_draft(drafter: Drafter, pythons: Sequence[str]) -> Draft:
             if glibc := drafter.glibc_needed(python, Limits()):
                 _raise_glibc(drafter, glibc)
                 return drafter.draft(python, Limits())
+    for name in drafter.named:
+        if name in first.causes.no_wheel and not any(drafter.releases_with_wheels(name, python) for python in pythons):
+            message = f"{name} has no wheel for {drafter.resolvers.host.platform} and any Python that can be had."
+            raise Refused(message, causes=first.causes)
     message = f"The packages cannot be resolved. {abridged(first.message)}"
     raise Refused(message, "Check their names and versions.", causes=first.causes)
 

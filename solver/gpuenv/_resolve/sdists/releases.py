@@ -77,6 +77,8 @@ def buildable(found: dict[Version, IndexRelease], system: str) -> dict[Version, 
     Those from before a project's compiled wheels, such as NumPy 1.3, are no way out of a conflict.
     """
     compiled = [version for version, release in found.items() if release.is_compiled_for(system)]
+    if not compiled:  # a project with wheels for Linux alone has not meant its first releases to serve other systems
+        compiled = [version for version, release in found.items() if release.is_compiled_for("linux")]
     sdists = {}
     for version, release in found.items():
         if release.sdist and release.is_source_only(system) and all(version > other for other in compiled):
